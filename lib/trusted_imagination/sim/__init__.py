@@ -1,0 +1,1 @@
+"""LIBERO-10. No other package imports libero, robosuite or mujoco."""

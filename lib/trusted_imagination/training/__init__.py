@@ -1,0 +1,1 @@
+"""Scripted demonstrations, and fitting a victim to them. Nothing else imports this."""
