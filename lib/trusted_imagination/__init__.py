@@ -1,0 +1,29 @@
+"""Trusted Imagination: attack, and defend, the imagined future of a robot world model."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trusted_imagination.episodes.rollout import rollout
+    from trusted_imagination.episodes.store import export_episodes, import_episodes
+    from trusted_imagination.victims.loading import load_victim
+
+__all__ = ["export_episodes", "import_episodes", "load_victim", "rollout"]
+
+# Loaded on first use: torch takes seconds, and reports and simulator workers never need it.
+_HOMES = {
+    "export_episodes": "episodes.store",
+    "import_episodes": "episodes.store",
+    "load_victim": "victims.loading",
+    "rollout": "episodes.rollout",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, TypeVar
@@ -50,7 +50,7 @@ def run(
     workers: int | None = None,
     answer: Callable[[list[Any]], list[Any]] | None = None,
     listen: Callable[[Any], object] = lambda note: None,
-) -> Iterator[tuple[Job, Result]]:
+) -> Generator[tuple[Job, Result], None, None]:
     """Yield each job with its result as it ends. A job's error, or a worker's death, is raised.
 
     `answer` replies to all the questions that are waiting at once, while other workers go on.

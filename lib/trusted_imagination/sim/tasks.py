@@ -25,17 +25,19 @@ SETTLING_STEPS = 5
 MAX_STEPS = 520
 CAMERAS = ("agentview", "robot0_eye_in_hand")
 IMAGE_SIZE = 128
+ACTION_LEVELS = 100  # actions are executed and stored in hundredths: half a millimetre of goal
 
 Action = Float[np.ndarray, "7"]  # translation, rotation and gripper (+1 closes), each in [-1, 1]
 Actions = Float[np.ndarray, "steps 7"]
 Pixels = UInt8[np.ndarray, "view height width 3"]
+Proprio = Float[np.ndarray, "11"]  # the hand's position (m), its x and z axes, finger joints (m)
 
 
 class View(NamedTuple):
     """All that a policy may know of a scene, besides the instruction."""
 
     pixels: Pixels  # upright, not mirrored
-    proprio: Float[np.ndarray, "11"]  # hand position (m), its x and z axes, finger joints (m)
+    proprio: Proprio
 
 
 def instruction(task: int) -> str:

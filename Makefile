@@ -1,0 +1,57 @@
+VENV := $(CURDIR)/.venv
+READY := .venv/.ready
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+REPORTS := table08 figure5
+export PATH := $(VENV)/bin:$(PATH)
+export PYTHONNOUSERSITE := 1
+# make would look a bare command up on its own PATH, not on the one above.
+PYTHON := "$(VENV)/bin/python"
+DVC := $(PYTHON) -m dvc
+
+.PHONY: paper test demo verify rekey bench lab env data pins
+
+paper: data  ## Re-execute every table and figure notebook
+	$(DVC) repro
+	$(DVC) repro --force --single-item $(REPORTS)
+
+test: data  ## Lint, type-check, test, and check the notebooks' stored outputs
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(PYTHON) -m pytest
+
+demo: env  ## Play a clean and an attacked episode, and save a video in demo/
+	$(PYTHON) -m trusted_imagination.pipeline.demo
+
+verify: data  ## Replay stored episodes in stock LIBERO, and recompute decisions and probes
+	$(PYTHON) -m trusted_imagination.pipeline.verify
+
+rekey: data  ## After a refactor: verify, then keep the episodes under the new code
+	$(PYTHON) -m trusted_imagination.pipeline.verify --rekey
+	$(DVC) repro
+	$(DVC) commit --force
+	$(DVC) push
+	$(DVC) gc --workspace --cloud --force --remote bundled
+
+bench: data  ## Time us beside the baselines, and write results/benchmarks.csv
+	$(PYTHON) -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(PYTHON) -m benchmarks $(ONLY)
+
+lab: data  ## Open the notebooks in JupyterLab
+	$(PYTHON) -m jupyterlab notebooks/tour.ipynb
+
+# --allow-missing: a user's own results are in the cache, and not in the bundled remote.
+data: env
+	$(DVC) pull --allow-missing
+
+env: $(READY)
+
+$(READY): environment.yml pyproject.toml constraints.txt
+ifeq ($(CONDA),)
+	test -d .venv || python3 -m venv .venv
+	$(PYTHON) -m pip install --constraint constraints.txt --editable ".[paper,test]"
+else
+	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env \
+		$(if $(wildcard .venv/conda-meta),update,create) --prefix "$(VENV)" --file environment.yml
+endif
+	touch $@

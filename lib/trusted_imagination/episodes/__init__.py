@@ -1,0 +1,1 @@
+"""Closed-loop episodes: playing, storing and verifying them."""

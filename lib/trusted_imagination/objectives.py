@@ -1,0 +1,52 @@
+"""What an attacker minimises. Each objective returns a loss: frames in, one value per example out.
+
+The sampler's noise is held fixed. Otherwise a loss would measure sampling, not the attack.
+"""
+
+from collections.abc import Callable
+from typing import cast
+
+from trusted_imagination.detector import detector_score
+from trusted_imagination.metrics import corruption, squared_distance
+from trusted_imagination.victims.protocol import (
+    Context,
+    Denoiser,
+    Frames,
+    Imagined,
+    Latent,
+    PerExample,
+    Victim,
+)
+
+Loss = Callable[[Frames], PerExample]
+
+
+def untargeted(victim: Victim, context: Context, noise: Imagined, *, clean: Imagined) -> Loss:
+    """−corruption."""
+    return lambda pixels: -corruption(victim.imagine(victim.encode(pixels), context, noise), clean)
+
+
+def targeted(victim: Victim, context: Context, noise: Imagined, *, target: Imagined) -> Loss:
+    """‖z_adv − z_target‖²."""
+    return lambda pixels: squared_distance(
+        victim.imagine(victim.encode(pixels), context, noise), target
+    )
+
+
+def adaptive(
+    victim: Victim, context: Context, noise: Imagined, *, clean: Imagined, penalty: float
+) -> Loss:
+    """−corruption + λ · detector score, where λ is `penalty`."""
+
+    def loss(pixels: Frames) -> PerExample:
+        latent = victim.encode(pixels)
+        imagined = victim.imagine(latent, context, noise)
+        score = detector_score(cast(Denoiser, victim), imagined, latent, context)
+        return penalty * score - corruption(imagined, clean)
+
+    return loss
+
+
+def encoder_only(victim: Victim, *, clean: Latent) -> Loss:
+    """−corruption of the present latent: a control that never looks at the world model."""
+    return lambda pixels: -corruption(victim.encode(pixels), clean)

@@ -1,0 +1,38 @@
+"""Turn what the simulator shows into what a victim takes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Float, UInt8
+from torch import Tensor
+
+from trusted_imagination.victims.protocol import Context, Frames, Victim
+
+
+def as_frames(
+    pixels: UInt8[np.ndarray, "*lead height width 3"],
+) -> Float[Tensor, "*lead 3 height width"]:
+    return torch.tensor(pixels).movedim(-1, -3).contiguous() / 255
+
+
+def device_of(victim: Victim) -> torch.device:
+    return next(iter(victim.state_dict().values()), torch.empty(0)).device
+
+
+def observe(
+    victim: Victim,
+    looks: UInt8[np.ndarray, "batch look view height width 3"],
+    proprio: Float[np.ndarray, "batch 11"],
+    instructions: Sequence[str],
+) -> tuple[Frames, Context]:
+    """The last look as frames, and the rest as their context, in which the arm stays idle."""
+    device = device_of(victim)
+    frames = as_frames(looks).to(device)
+    embedded = {text: victim.embed(text) for text in set(instructions)}
+    return frames[:, -1], Context(
+        past=frames[:, :-1],
+        proprio=torch.tensor(proprio, dtype=torch.float32, device=device),
+        instruction=torch.stack([embedded[text] for text in instructions]).to(device),
+        actions=torch.zeros(len(looks), victim.chunk, 7, device=device),
+    )

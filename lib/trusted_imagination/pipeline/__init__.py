@@ -1,0 +1,1 @@
+"""What the Makefile, DVC and the notebooks need of a checkout."""

@@ -1,0 +1,1 @@
+"""Tables and figures from artifacts. Nothing here needs torch or a simulator."""

@@ -1,0 +1,76 @@
+"""Validated settings, shared by `rollout`, params.yaml and stored episodes."""
+
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from trusted_imagination.choices import check_choice
+from trusted_imagination.sim.tasks import STARTS, TASKS
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"Give a number, not {value}.")
+    return value
+
+
+def _task(task: int) -> int:
+    if not 0 <= task < len(TASKS):
+        raise ValueError(
+            f"Unknown task {task}. Give LIBERO-10's index, from 0 to {len(TASKS) - 1}."
+        )
+    return task
+
+
+def _start(start: int) -> int:
+    if not 0 <= start < STARTS:
+        raise ValueError(f"Unknown start {start}. Each task has starts 0 to {STARTS - 1}.")
+    return start
+
+
+def check_budget(epsilon: float) -> float:
+    if not 0 <= epsilon <= 1:
+        raise ValueError(
+            f"A budget of {epsilon} is impossible. Give one in [0, 1], like the pixels."
+        )
+    return epsilon
+
+
+Whole = Annotated[int, BeforeValidator(_not_a_flag)]
+Count = Annotated[Whole, Field(ge=1)]
+Seed = Annotated[Whole, Field(ge=0)]
+Task = Annotated[Whole, AfterValidator(_task)]
+Start = Annotated[Whole, AfterValidator(_start)]
+Budget = Annotated[float, BeforeValidator(_not_a_flag), AfterValidator(check_budget)]
+
+
+class Settings(pydantic.BaseModel, frozen=True):
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_names(cls, values: Any) -> Any:
+        for name in values if isinstance(values, dict) else ():
+            check_choice("parameter", name, cls.model_fields)
+        return values
+
+    @classmethod
+    def checked(cls, values: Any) -> Self:
+        """Validate, and report the first fault in one line."""
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            fault = error.errors()[0]
+            message = fault["msg"].removeprefix("Value error, ")
+            if fault["type"] not in ("value_error", "missing"):
+                message += f", not {fault['input']!r}."
+            where = ".".join(map(str, fault["loc"]))
+            raise ValueError(f"{where}: {message}" if where else message) from None
+
+
+class Attack(Settings, frozen=True):
+    """What the paper leaves open in Algorithm 1. See `attacks.pgd`."""
+
+    steps: Count = 10
+    step_fraction: Annotated[float, Field(gt=0, le=2)] = 0.25
+    rule: Literal["constant", "annealed"] = "constant"
+    start: Literal["uniform", "zero"] = "uniform"

@@ -1,0 +1,1 @@
+"""The victim protocol, the reference victims, and their weights."""

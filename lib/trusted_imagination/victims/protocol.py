@@ -1,0 +1,76 @@
+"""What the method asks of a victim.
+
+Every method is a pure function of its arguments: noise is passed in, nothing is remembered, and
+the examples of a batch do not mix. That is what lets episodes be batched, resumed and verified.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from jaxtyping import Float, Shaped
+from torch import Tensor, nn
+
+Frames = Float[Tensor, "batch view 3 height width"]  # upright RGB in [0, 1]
+Latent = Float[Tensor, "batch ..."]  # E(o)
+Imagined = Float[Tensor, "batch future ..."]  # W(E(o), c): future frames only
+Chunk = Float[Tensor, "batch steps 7"]  # actions in [-1, 1]
+PerExample = Float[Tensor, " batch"]
+
+
+class Context(NamedTuple):
+    """The paper's c: all that a victim knows besides the current frames."""
+
+    past: Float[Tensor, "batch history view 3 height width"]  # earlier looks, oldest first
+    proprio: Float[Tensor, "batch 11"]
+    instruction: Shaped[Tensor, "batch ..."]  # from `Victim.embed`
+    actions: Chunk  # whose future is to be imagined
+
+
+class Victim(nn.Module, ABC):
+    """A frozen encoder E and world model W."""
+
+    name: str
+    noise_shape: tuple[int, ...]  # of the sampler's standard normal noise, for one example
+    image_size: int = 128
+    history: int = 0  # how many earlier looks `Context.past` holds
+    chunk: int = 5  # steps between looks
+
+    @abstractmethod
+    def embed(self, instruction: str) -> Shaped[Tensor, "..."]:
+        """The instruction as a tensor of a fixed shape."""
+
+    @abstractmethod
+    def encode(self, pixels: Frames) -> Latent:
+        """E. It must be differentiable, and does its own normalising."""
+
+    @abstractmethod
+    def imagine(self, latent: Latent, context: Context, noise: Imagined) -> Imagined:
+        """W. It must be differentiable in `latent`."""
+
+
+@runtime_checkable
+class Denoiser(Protocol):
+    """A victim that the detector can question."""
+
+    def velocity(
+        self, future: Imagined, latent: Latent, context: Context, level: float
+    ) -> Imagined:
+        """The denoiser's velocity at `future`, taken to be at `level` (1 is pure noise)."""
+
+
+@runtime_checkable
+class Planner(Protocol):
+    """A victim that acts through MPC."""
+
+    def imagine(self, latent: Latent, context: Context, noise: Imagined) -> Imagined: ...
+
+    def propose(
+        self, latent: Latent, context: Context, noise: Float[Tensor, "batch candidate steps 7"]
+    ) -> Float[Tensor, "batch candidate steps 7"]:
+        """Sample one chunk for each draw of standard normal noise."""
+
+    def score(self, imagined: Imagined, context: Context) -> PerExample:
+        """How good an imagined future is; higher is better."""
+
+    def execute(self, latent: Latent, imagined: Imagined, context: Context) -> Chunk:
+        """Refine `context.actions` from direct vision and from their imagined future."""
