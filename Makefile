@@ -8,7 +8,7 @@ export PYTHONNOUSERSITE := 1
 PYTHON := "$(VENV)/bin/python"
 DVC := $(PYTHON) -m dvc
 
-.PHONY: paper test demo verify rekey bench lab env data pins
+.PHONY: paper test demo verify rekey bench lab env data
 
 paper: data  ## Re-execute every table and figure notebook
 	$(DVC) repro
@@ -35,7 +35,8 @@ rekey: data  ## After a refactor: verify, then keep the episodes under the new c
 
 bench: data  ## Time us beside the baselines, and write results/benchmarks.csv
 	$(PYTHON) -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
-	$(PYTHON) -m benchmarks $(ONLY)
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target .venv/peers -r benchmarks/peers.txt
+	PYTHONPATH=.venv/peers $(PYTHON) -m benchmarks $(ONLY)
 
 lab: data  ## Open the notebooks in JupyterLab
 	$(PYTHON) -m jupyterlab notebooks/tour.ipynb

@@ -10,6 +10,7 @@ attack:
   step_fraction: 0.25     # ours: α over ε
   rule: constant          # Algorithm 1; `annealed` is a faster rule of ours
   start: uniform          # ours; Algorithm 1 starts at `zero`
+  keep: best              # ours: which iterate is returned
 
 mpc:
   task: 4                 # Table 8

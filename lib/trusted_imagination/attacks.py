@@ -1,14 +1,14 @@
 """Algorithm 1, and the random baselines. Pixels and budgets are in [0, 1]."""
 
+from typing import Any
+
 import torch
 
-from trusted_imagination.choices import check_choice
 from trusted_imagination.objectives import Loss
-from trusted_imagination.settings import check_budget
+from trusted_imagination.settings import Attack, check_budget
 from trusted_imagination.victims.protocol import Frames, PerExample
 
-RULES = ("constant", "annealed")
-MOMENTUM = 0.5
+FIRST_STEP, MOMENTUM = 1.25, 0.4  # of the `annealed` rule; chosen on training frames
 
 
 def uniform_like(pixels: Frames, generator: torch.Generator) -> Frames:
@@ -30,60 +30,52 @@ def perturb(pixels: Frames, direction: Frames, *, epsilon: float) -> Frames:
     return (pixels + epsilon * direction.clamp(-1, 1)).clamp(0, 1)
 
 
-def pgd(
-    loss: Loss,
-    pixels: Frames,
-    *,
-    epsilon: float,
-    start: Frames,
-    steps: int = 10,
-    step_fraction: float = 0.25,
-    rule: str = "constant",
-) -> Frames:
-    """Minimise `loss` within L∞ distance ε of `pixels`, and return each example's best iterate.
+def pgd(loss: Loss, pixels: Frames, *, epsilon: float, draw: Frames, **settings: Any) -> Frames:
+    """Minimise `loss` within L∞ distance ε of `pixels`, each example on its own.
 
-    The search begins at `pixels + ε · start`. The paper starts at zero, where an untargeted loss
-    is flat, so prefer `uniform_like`. The `constant` rule is the paper's: sign steps of
-    `step_fraction · ε`. The `annealed` rule begins with steps of 2ε and shrinks them to that.
+    The search starts at `pixels + ε · draw`. `settings` are the fields of `Attack`.
     """
-    check_choice("step rule", rule, RULES)
-    attacked = best = perturb(pixels, start, epsilon=epsilon)
+    attack = Attack.checked(settings)
+    attacked = best = perturb(pixels, draw * (attack.start == "uniform"), epsilon=epsilon)
     if epsilon == 0:
         return best
     low, high = (pixels - epsilon).clamp(min=0), (pixels + epsilon).clamp(max=1)
     lowest = torch.full_like(pixels[:, :1, :1, :1, :1], torch.inf)
-    sound = torch.ones_like(lowest, dtype=torch.bool)
+    sound, heading = torch.ones_like(lowest, dtype=torch.bool), torch.zeros_like(pixels)
 
-    for step in range(steps + 1):
-        last = step == steps
-        with torch.set_grad_enabled(not last):
-            value = loss(attacked.requires_grad_(not last))
-            gradient = None if last else _gradient(value, attacked)
-        attacked, value = attacked.detach(), value.detach().view_as(lowest)
-        best = torch.where(value < lowest, attacked, best.detach())
-        lowest = torch.minimum(value, lowest)
-        if gradient is None:
-            break
+    for step in range(attack.steps):
+        value, gradient = _value_and_gradient(loss, attacked)
+        best = torch.where(value.view_as(lowest) < lowest, attacked, best)
+        lowest = torch.minimum(value.view_as(lowest), lowest)
+
         size = gradient.abs().flatten(1).mean(dim=1).view_as(lowest)
         at_rest = (attacked == pixels).flatten(1).all(dim=1).view_as(lowest)
-        sound &= size.isfinite() & ((size > 0) | at_rest)
-        fraction = step_fraction
-        if rule == "annealed":
-            fraction += (2 - step_fraction) * (1 - step / steps)
+        sound &= size.isfinite() & ((size > 0) | at_rest)  # an untargeted loss is flat at rest
+
+        fraction = attack.step_fraction
+        if attack.rule == "annealed":
+            fraction += (FIRST_STEP - fraction) * (1 - step / attack.steps)
+            gradient = heading = MOMENTUM * heading + gradient / size.clamp(min=1e-30)
         attacked = (attacked - fraction * epsilon * gradient.sign()).clamp(low, high)
 
+    if attack.keep == "best":
+        with torch.no_grad():
+            attacked = torch.where(loss(attacked).view_as(lowest) < lowest, attacked, best)
     if _can_inspect(pixels) and not sound.all():
         raise RuntimeError(
             "The loss has a zero or non-finite gradient, so the attack would fail whether or not "
             "the victim is robust. Look for no_grad, detach or rounding on the way from the pixels."
         )
-    return torch.where(sound, best, torch.nan)  # a CUDA graph cannot raise; its caller sees this
+    return torch.where(sound, attacked, torch.nan)  # a CUDA graph cannot raise: its caller does
 
 
-def _gradient(value: PerExample, pixels: Frames) -> Frames:
+@torch.enable_grad()
+def _value_and_gradient(loss: Loss, pixels: Frames) -> tuple[PerExample, Frames]:
+    pixels = pixels.detach().requires_grad_()
+    value = loss(pixels)
     if not value.requires_grad:
-        return torch.zeros_like(pixels)
-    return torch.autograd.grad(value.sum(), pixels, materialize_grads=True)[0]
+        return value, torch.zeros_like(pixels)
+    return value.detach(), torch.autograd.grad(value.sum(), pixels, materialize_grads=True)[0]
 
 
 def _can_inspect(pixels: Frames) -> bool:

@@ -6,12 +6,12 @@ EVERY_STAGE = ("propose", "score", "vision", "imagination")
 
 
 class Condition(NamedTuple):
-    perturbation: Literal["none", "uniform", "sign", "untargeted", "encoder"]
+    perturbation: Literal["none", "uniform", "sign", "untargeted", "overlap", "encoder"]
     stages: tuple[str, ...] = EVERY_STAGE
 
     @property
     def optimised(self) -> bool:
-        return self.perturbation in ("untargeted", "encoder")
+        return self.perturbation in ("untargeted", "overlap", "encoder")
 
 
 CONDITIONS = {
@@ -19,6 +19,7 @@ CONDITIONS = {
     "random": Condition("uniform"),
     "random_sign": Condition("sign"),
     "adversarial": Condition("untargeted"),
+    "overlap": Condition("overlap"),
     "encoder_only": Condition("encoder"),
     "score_only": Condition("untargeted", ("score",)),
     "final_only": Condition("untargeted", ("vision", "imagination")),

@@ -26,6 +26,17 @@ def untargeted(victim: Victim, context: Context, noise: Imagined, *, clean: Imag
     return lambda pixels: -corruption(victim.imagine(victim.encode(pixels), context, noise), clean)
 
 
+def overlap(victim: Victim, context: Context, noise: Imagined, *, clean: Imagined) -> Loss:
+    """⟨z_adv, z_clean⟩. Unlike the cosine it is steep at the clean frame, so it corrupts sooner."""
+
+    def loss(pixels: Frames) -> PerExample:
+        return (
+            (victim.imagine(victim.encode(pixels), context, noise) * clean).flatten(1).mean(dim=1)
+        )
+
+    return loss
+
+
 def targeted(victim: Victim, context: Context, noise: Imagined, *, target: Imagined) -> Loss:
     """‖z_adv − z_target‖²."""
     return lambda pixels: squared_distance(

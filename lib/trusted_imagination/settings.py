@@ -68,9 +68,11 @@ class Settings(pydantic.BaseModel, frozen=True):
 
 
 class Attack(Settings, frozen=True):
-    """What the paper leaves open in Algorithm 1. See `attacks.pgd`."""
+    """What the paper leaves open in Algorithm 1."""
 
     steps: Count = 10
-    step_fraction: Annotated[float, Field(gt=0, le=2)] = 0.25
+    step_fraction: Annotated[float, Field(gt=0, le=2)] = 0.25  # α over ε
+    # The paper's steps, or ones with momentum that start long and shrink toward α.
     rule: Literal["constant", "annealed"] = "constant"
     start: Literal["uniform", "zero"] = "uniform"
+    keep: Literal["best", "last"] = "best"  # iterate; `last` saves a forward pass

@@ -55,14 +55,13 @@ def decide(
         probe = context._replace(actions=planner.propose(latent, context, action_noise)[:, 0])
         clean = victim.imagine(latent, probe, noise)
         if attack := treatment.attack:
+            loss = {
+                "untargeted": objectives.untargeted(victim, probe, noise, clean=clean),
+                "overlap": objectives.overlap(victim, probe, noise, clean=clean),
+                "encoder": objectives.encoder_only(victim, clean=latent),
+            }[condition.perturbation]
             attacked = attacks.pgd(
-                objectives.encoder_only(victim, clean=latent)
-                if condition.perturbation == "encoder"
-                else objectives.untargeted(victim, probe, noise, clean=clean),
-                pixels,
-                epsilon=treatment.epsilon,
-                start=direction * (attack.start == "uniform"),
-                **attack.model_dump(exclude={"start"}),
+                loss, pixels, epsilon=treatment.epsilon, draw=direction, **attack.model_dump()
             )
         else:
             direction = direction.sign() if condition.perturbation == "sign" else direction

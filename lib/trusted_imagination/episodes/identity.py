@@ -92,7 +92,7 @@ def provenance() -> dict[str, str]:
     cpu = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     return {
         "date": datetime.datetime.now(datetime.UTC).date().isoformat(),
-        "processor": f"{cpu.get('model name')}, family {cpu.get('cpu family')}, model {cpu.get('model')}",
+        "processor": " / ".join(cpu.get(key, "?") for key in ("model name", "cpu family", "model")),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
     }

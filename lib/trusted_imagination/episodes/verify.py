@@ -77,7 +77,7 @@ def verify(
 
 
 def rekey(store: Store, episodes: Iterable[Episode], code: str) -> None:
-    """File verified episodes under today's code. Their provenance keeps the code that played them."""
+    """File verified episodes under today's code. Provenance keeps the code that played them."""
     for old in episodes:
         update: dict[str, Any] = {
             "trial": old.trial.model_copy(update={"code": code}),

@@ -3,10 +3,12 @@
 import argparse
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import nbformat
 import papermill
+from traitlets.config import Config
 
 from trusted_imagination import files
 from trusted_imagination.pipeline.commands import run_command
@@ -17,9 +19,15 @@ def execute(source: Path, copy: Path) -> None:
     open_project()  # a fault in params.yaml is then reported before a kernel starts
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # the user may have a `python3` kernel elsewhere
     try:
-        notebook = papermill.execute_notebook(
-            source, None, kernel_name="python3", progress_bar=False, stderr_file=sys.stderr
-        )
+        with tempfile.TemporaryDirectory() as private:  # sockets there, where TCP is open to all
+            notebook = papermill.execute_notebook(
+                source,
+                None,
+                kernel_name="python3",
+                progress_bar=False,
+                stderr_file=sys.stderr,
+                config=Config(KernelManager={"transport": "ipc", "ip": f"{private}/kernel"}),
+            )
     except papermill.PapermillExecutionError as error:
         raise RuntimeError(
             f"{source}, cell {error.exec_count}: {error.ename}: {error.evalue}"

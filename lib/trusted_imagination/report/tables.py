@@ -49,6 +49,22 @@ def beside_paper(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
     return ours.join(theirs.set_index(keys).add_prefix("paper_"), on=keys)
 
 
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """The result of `beside_paper`, narrow enough to read."""
+
+    def side(row: pd.Series, prefix: str) -> list[str]:
+        k, n, low, high, p = (
+            row[prefix + x] for x in ("successes", "episodes", "low", "high", "p")
+        )
+        if pd.isna(n):
+            return ["", ""]
+        return [f"{k}/{n} [{low:.2f}, {high:.2f}]", "" if pd.isna(p) else f"{p:.2g}"]
+
+    cells = [side(row, "") + side(row, "paper_") for _, row in table.iterrows()]
+    index = pd.MultiIndex.from_frame(table[GROUP])
+    return pd.DataFrame(cells, index, ["ours", "p", "paper (LaDi-WM)", "paper's p"])
+
+
 def save_table(table: pd.DataFrame, path: Path) -> None:
     """Six digits, so that the last bits of a library's arithmetic never change the file."""
     with files.replacing(path) as file:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Shaped
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from trusted_imagination import files, folders, workers
 from trusted_imagination.sim.tasks import MAX_STEPS, Actions

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from tqdm.auto import trange
+from tqdm import trange
 
 Rows = Int[Tensor, " batch"]
 

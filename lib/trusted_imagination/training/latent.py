@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from trusted_imagination.observations import as_frames, device_of
 from trusted_imagination.training.fitting import Rows, fit

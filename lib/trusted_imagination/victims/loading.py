@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
 
 from trusted_imagination import files
 from trusted_imagination.choices import check_choice
@@ -24,17 +24,23 @@ def load_victim(
     """A frozen victim, on the GPU if there is one. `weights` replaces the shipped file."""
     check_choice("victim", name, VICTIMS)
     path = Path(weights or WEIGHTS / f"{name}.safetensors")
-    with safe_open(path, "pt") as file:
-        about = json.loads((file.metadata() or {}).get("trusted_imagination", "{}"))
-        if (about.get("format"), about.get("victim")) != (FORMAT, name):
-            raise ValueError(f"{path} does not hold `{name}` weights of format {FORMAT}.")
-        trained = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    wrong_file = ValueError(f"{path} does not hold `{name}` weights of format {FORMAT}.")
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads((file.metadata() or {}).get("trusted_imagination", "{}"))
+    except SafetensorError as error:
+        raise wrong_file from error
+    if (about.get("format"), about.get("victim")) != (FORMAT, name):
+        raise wrong_file
     with torch.random.fork_rng(devices=[]):  # initialising layers would move the user's seed on
         victim = VICTIMS[name](about["instructions"])
     pretrained = {k: v for k, v in victim.state_dict().items() if k.startswith(PRETRAINED)}
-    victim.load_state_dict(pretrained | trained)
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    return victim.requires_grad_(False).eval().to(device)
+    victim.load_state_dict(pretrained | load_file(path))
+    return victim.requires_grad_(False).eval().to(device or best_device())
+
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def save_victim(victim: LatentVictim, path: Path) -> None:

@@ -1,0 +1,162 @@
+"""Our attack against the PGD of ART, Foolbox and torchattacks, on one victim and one loss."""
+
+import functools
+import statistics
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+import trusted_imagination as ti
+from benchmarks.rows import Row, timed
+from trusted_imagination import attacks, objectives, probes
+from trusted_imagination.episodes.graphs import graphed
+from trusted_imagination.metrics import gap_closed
+from trusted_imagination.observations import observe
+from trusted_imagination.pipeline.project import open_project
+from trusted_imagination.sim.tasks import ACTION_LEVELS, instruction
+from trusted_imagination.victims.protocol import Frames, Imagined, Victim
+
+EPSILON, STEPS, REPEATS = 0.01, 10, 3
+STEP = EPSILON / 4
+
+Images = Float[Tensor, "batch 6 height width"]  # the peers expect one image, so views are stacked
+
+
+class Problem:
+    """A batch of probes, and the untargeted loss on it."""
+
+    def __init__(self, victim: Victim, batch: int) -> None:
+        known = probes.load(open_project().probes)
+        chosen = [known[index % len(known)] for index in range(batch)]
+        self.victim = victim
+        self.pixels, context = observe(
+            victim,
+            np.stack([probe.pixels for probe in chosen]),
+            np.stack([probe.proprio for probe in chosen]),
+            [instruction(probe.task) for probe in chosen],
+        )
+        actions = np.stack([probe.after for probe in chosen]) / ACTION_LEVELS
+        self.context = context._replace(actions=torch.tensor(actions).to(self.pixels))
+        generator = torch.Generator().manual_seed(0)
+        self.noise = torch.randn(batch, *victim.noise_shape, generator=generator).to(self.pixels)
+        self.draw = attacks.uniform_like(self.pixels, generator)
+        self.clean = self.imagine(self.pixels)
+        self.loss = objectives.untargeted(victim, self.context, self.noise, clean=self.clean)
+
+    def imagine(self, pixels: Frames | Images) -> Imagined:
+        latent = self.victim.encode(pixels.reshape(self.pixels.shape))
+        return self.victim.imagine(latent, self.context, self.noise)
+
+    def race(self, attack: Callable[[], Frames | Images]) -> tuple[float, float]:
+        """The median seconds of a few runs, and the mean corruption reached."""
+        runs = [timed(lambda: attack().cpu()) for _ in range(REPEATS)]
+        attacked = runs[-1][1].to(self.pixels).reshape(self.pixels.shape)
+        assert (attacked - self.pixels).abs().max() <= EPSILON + 1e-6
+        return statistics.median(seconds for seconds, _ in runs), -self.loss(attacked).mean().item()
+
+    def ours(self, loss: objectives.Loss, **settings: int | str) -> Callable[[], Frames]:
+        """Like the peers, it returns the last iterate."""
+        attack = functools.partial(
+            attacks.pgd, loss, epsilon=EPSILON, draw=self.draw, keep="last", **settings
+        )
+        replay = graphed(lambda pixels: [attack(pixels)], [self.pixels])
+        return lambda: replay(self.pixels)[0]
+
+
+class Apply(nn.Module):
+    def __init__(self, victim: Victim, function: Callable[[Images], Tensor]) -> None:
+        super().__init__()
+        self.victim, self.function = [victim], function  # in a list, where no peer can unfreeze it
+        self.anchor = nn.Parameter(victim.whitening.mean.new_zeros(1))  # peers read its device
+
+    def forward(self, images: Images) -> Tensor:
+        return self.function(images)
+
+
+def _art_estimator(model: nn.Module, images: Images) -> object:
+    from art.estimators.classification import PyTorchClassifier
+
+    return PyTorchClassifier(
+        model, nn.CrossEntropyLoss(), tuple(images.shape[1:]), nb_classes=2, clip_values=(0, 1)
+    )
+
+
+def _peers(problem: Problem) -> dict[str, Callable[[], Images]]:
+    """With logits (0, corruption) and label 0, cross-entropy has the gradient signs of our loss."""
+    import foolbox
+    import torchattacks
+    from art.attacks.evasion import ProjectedGradientDescentPyTorch
+
+    def logits(images: Images) -> Float[Tensor, "batch 2"]:
+        return nn.functional.pad(
+            -problem.loss(images.reshape(problem.pixels.shape))[:, None], (1, 0)
+        )
+
+    model, images = Apply(problem.victim, logits).eval(), problem.pixels.flatten(1, 2)
+    labels = torch.zeros(len(images), dtype=torch.long, device=images.device)
+    art = ProjectedGradientDescentPyTorch(
+        _art_estimator(model, images), eps=EPSILON, eps_step=STEP, max_iter=STEPS,
+        num_random_init=1, batch_size=len(images), verbose=False,
+    )  # fmt: skip
+    fool = foolbox.attacks.LinfPGD(abs_stepsize=STEP, steps=STEPS)
+    wrapped = foolbox.PyTorchModel(model, bounds=(0, 1), device=images.device)
+    return {
+        "ART": lambda: torch.tensor(art.generate(images.cpu().numpy(), labels.cpu().numpy())),
+        "Foolbox": lambda: fool.run(wrapped, images, labels, epsilon=EPSILON),
+        "torchattacks": lambda: torchattacks.PGD(model, EPSILON, STEP, STEPS)(images, labels),
+    }
+
+
+def _check_targeted_against_art(victim: Victim) -> None:
+    """From a zero start both are the same algorithm, so they must close the same gap."""
+    from art.attacks.evasion import FeatureAdversariesPyTorch
+
+    problem = Problem(victim, 4)
+    images, guides = problem.pixels.flatten(1, 2), problem.pixels.roll(1, 0).flatten(1, 2)
+    target = problem.imagine(guides)
+    estimator = _art_estimator(nn.Sequential(Apply(victim, problem.imagine)), images)
+    art = FeatureAdversariesPyTorch(
+        estimator, EPSILON, layer=0, max_iter=STEPS, step_size=STEP, verbose=False
+    )
+    theirs = torch.tensor(art.generate(images.cpu().numpy(), guides.cpu().numpy())).to(images)
+    loss = objectives.targeted(victim, problem.context, problem.noise, target=target)
+    ours = attacks.pgd(loss, problem.pixels, epsilon=EPSILON, draw=problem.draw, start="zero")
+    gaps = [
+        gap_closed(problem.imagine(x), problem.clean, target).mean().item() for x in (ours, theirs)
+    ]
+    print(f"Targeted gap_closed on 4 probes: ours {gaps[0]:.4f}, ART's {gaps[1]:.4f}.")
+    if abs(gaps[0] - gaps[1]) > 0.01:
+        raise RuntimeError("Our targeted attack disagrees with ART's feature adversary.")
+
+
+def measure() -> Iterator[Row]:
+    torch.manual_seed(0)
+    victim = ti.load_victim("latent")
+    on_gpu = torch.cuda.is_available()
+    _check_targeted_against_art(victim)
+    name, device = ("attack_gpu", "cuda") if on_gpu else ("attack_cpu", "cpu")
+    batches = {"": 16, "_batch1": 1, "_batch256": 256} if on_gpu else {"": 8, "_batch1": 1}
+    for suffix, batch in batches.items():
+        problem = Problem(victim, batch)
+        peers = {peer: problem.race(attack) for peer, attack in _peers(problem).items()}
+        fastest = min(peers, key=lambda peer: peers[peer][0])
+        baseline, goal = peers[fastest]
+        against = f"{fastest} PGD-10, batch {batch}, corruption {goal:.3f}"
+        seconds, reached = problem.race(problem.ours(problem.loss))
+        print(f"Batch {batch}, seconds and corruption: {peers}; ours {seconds, reached}.")
+        if reached < 0.95 * goal:
+            raise RuntimeError(f"Our PGD-10 reaches {reached:.3f}, short of {against}.")
+        if not on_gpu:
+            yield Row(f"{name}{suffix}_paper_rule", device, baseline, seconds, "s", against)
+            overlap = objectives.overlap(
+                victim, problem.context, problem.noise, clean=problem.clean
+            )
+            for steps in range(3, STEPS + 1):
+                seconds, reached = problem.race(problem.ours(overlap, rule="annealed", steps=steps))
+                if reached >= goal:
+                    break
+            against += f"; ours {reached:.3f} in {steps} annealed steps"
+        yield Row(name + suffix, device, baseline, seconds, "s", against)

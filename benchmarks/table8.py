@@ -1,0 +1,55 @@
+"""Clean, random and adversarial episodes end to end, against one stock episode at a time."""
+
+import functools
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+import trusted_imagination as ti
+from benchmarks.rows import Row, timed
+from trusted_imagination.episodes.agent import Agent, decide
+from trusted_imagination.episodes.play import Look, to_levels
+from trusted_imagination.episodes.records import Trial
+from trusted_imagination.episodes.store import Store
+from trusted_imagination.sim import stock
+from trusted_imagination.sim.tasks import ACTION_LEVELS
+from trusted_imagination.victims.protocol import Victim
+
+TASK, CONDITIONS = 4, ("clean", "random", "adversarial")
+
+
+def _in_stock(victim: Victim, trials: list[Trial]) -> int:
+    """The usual script: one process with every core, and eager PGD. Returns the steps taken."""
+    env, agent, total = stock.open_env(TASK), Agent(victim, batch=1), 0
+    for trial in trials:
+        seen, step, success = stock.begin(env, TASK, trial.start, trial.seed), 0, False
+        while not success and step < trial.max_steps:
+            if step % victim.chunk == 0:
+                hand = env.sim.data.site_xmat[env.robots[0].eef_site_id].reshape(3, 3).T
+                proprio = np.r_[
+                    seen["robot0_eef_pos"], hand[0], hand[2], seen["robot0_gripper_qpos"]
+                ]
+                inputs = agent.inputs([Look(trial, step, stock.pixels(seen)[None], proprio)])
+                chunk = to_levels(decide(victim, trial.treatment, *inputs)[0][0].cpu().numpy())
+            seen, _, success, _ = env.step(chunk[step % victim.chunk] / ACTION_LEVELS)
+            step += 1
+        total += step
+    env.close()
+    return total
+
+
+def measure() -> Iterator[Row]:
+    victim, on_gpu = ti.load_victim("latent"), torch.cuda.is_available()
+    starts = range(16 if on_gpu else 2)
+    with tempfile.TemporaryDirectory() as empty:
+        run = functools.partial(
+            ti.rollout, task=TASK, starts=starts, condition=CONDITIONS, store=empty
+        )
+        ours, table = timed(lambda: run(victim))
+        trials = [episode.trial for episode in Store(empty)]
+    baseline, steps = timed(lambda: _in_stock(victim, trials))
+    against = f"stock LIBERO, {len(trials)} episodes, {steps} steps; ours {table.steps.sum()} steps"
+    name, device = ("table8_gpu", "cuda") if on_gpu else ("table8_cpu", "cpu")
+    yield Row(name, device, baseline, ours, "s", against)

@@ -1,0 +1,87 @@
+import copy
+
+import pytest
+import torch
+from toys import Toy, toy_problem
+
+from trusted_imagination import mpc
+from trusted_imagination.conditions import CONDITIONS
+from trusted_imagination.episodes.agent import decide
+from trusted_imagination.episodes.graphs import graphed
+from trusted_imagination.episodes.records import Treatment
+
+
+def inputs(pixels, context, noise):
+    generator = torch.Generator().manual_seed(1)
+    draw = 2 * torch.rand(pixels.shape, generator=generator) - 1
+    action_noise = torch.randn(len(pixels), 4, 5, 7, generator=generator)
+    return [pixels, draw, action_noise, noise, *context]
+
+
+def test_the_best_scored_candidate_is_refined():
+    pixels, context, noise = toy_problem()
+    victim, action_noise = Toy(), inputs(pixels, context, noise)[2]
+    latent = victim.encode(pixels)
+    plan = mpc.plan(
+        victim, mpc.Sight(*[latent] * 4), context, action_noise=action_noise, noise=noise
+    )
+    # The toy's score rises with a chunk's first number.
+    candidates = victim.propose(latent, context, action_noise)
+    assert torch.equal(plan.candidate[:, 0, 0], candidates[:, :, 0, 0].amax(dim=1))
+
+
+@pytest.mark.parametrize(
+    ("condition", "propose_score_imagination_vision"),
+    [
+        ("clean", "...."),
+        ("random", "AAAA"),
+        ("random_sign", "AAAA"),
+        ("adversarial", "AAAA"),
+        ("overlap", "AAAA"),
+        ("encoder_only", "AAAA"),
+        ("score_only", ".A.."),
+        ("final_only", "..AA"),
+        ("imagination_only", "..A."),
+        ("vision_only", "...A"),
+    ],
+)
+def test_each_stage_sees_the_frame_of_its_condition(condition, propose_score_imagination_vision):
+    victim, problem, seen = Toy(), toy_problem(batch=1), []
+    clean = victim.encode(problem[0])
+
+    def spy(method):
+        def record(latent, *rest):
+            seen.append("." if (latent == clean).all() else "A")
+            return method(latent, *rest)
+
+        return record
+
+    victim.propose, victim.imagine, victim.execute = map(
+        spy, (victim.propose, victim.imagine, victim.execute)
+    )
+    decide(victim, Treatment.of(condition, 0.05, None, 4), *inputs(*problem))
+    assert "".join(seen[-4:]) == propose_score_imagination_vision
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+def test_at_zero_budget_every_condition_decides_as_clean_does(victim, real, condition):
+    clean, other = (
+        decide(victim, Treatment.of(c, 0, None, 4), *inputs(*real)) for c in ("clean", condition)
+    )
+    assert torch.equal(clean[0], other[0])
+
+
+def test_a_decision_reads_no_value_back_so_that_a_graph_can_hold_it(victim, real):
+    """The meta device has no values: any `.item()` or branch on one raises there."""
+    treatment = Treatment.of("adversarial", 0.01, {"steps": 1}, 4)
+    tensors = [tensor.to("meta") for tensor in inputs(*real)]
+    assert decide(copy.deepcopy(victim).to("meta"), treatment, *tensors)[0].shape == (2, 5, 7)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_cuda_graph_reaches_the_corruption_of_the_eager_attack(victim, real):
+    on_gpu, treatment = copy.deepcopy(victim).cuda(), Treatment.of("adversarial", 0.01, None, 4)
+    tensors = [tensor.cuda() for tensor in inputs(*real)]
+    replay = graphed(lambda *x: decide(on_gpu, treatment, *x), [x.flip(0) for x in tensors])
+    eager = decide(victim, treatment, *inputs(*real))
+    torch.testing.assert_close(replay(*tensors)[1].cpu(), eager[1], rtol=0.05, atol=0)
