@@ -29,7 +29,6 @@ verify: data  ## Replay stored episodes in stock LIBERO, and recompute decisions
 rekey: data  ## After a refactor: verify, then keep the episodes under the new code
 	$(PYTHON) -m trusted_imagination.pipeline.verify --rekey
 	$(DVC) repro
-	$(DVC) commit --force
 	$(DVC) push
 	$(DVC) gc --workspace --cloud --force --remote bundled
 

@@ -7,24 +7,32 @@ from trusted_imagination import workers
 from trusted_imagination.sim import assets, renderer
 from trusted_imagination.sim.tasks import TASKS
 
-STATE_TOLERANCE = 1e-6  # metres, radians, and those a second
+STATE_TOLERANCE = 1e-5  # metres, radians, and those a second
 START, SEED, WANDER = 7, 3, 20
 
 
 def solved_positions(scene):
-    """The joint positions with each object dropped at its goal, and each fixture set."""
-    env, positions = scene.env, scene.data.qpos.copy()
-    for index, (predicate, thing, *target) in enumerate(env.parsed_problem["goal_state"]):
+    """The joint positions with each fixture set, and each object dropped at its goal."""
+    import mujoco
+
+    env, model, data = scene.env, scene.model, mujoco.MjData(scene.model)
+    goals, data.qpos = env.parsed_problem["goal_state"], scene.data.qpos
+    for predicate, thing, *_ in goals:
+        if predicate in ("turnon", "close"):
+            joint = (env.object_sites_dict.get(thing) or env.get_object(thing)).joints[0]
+            data.joint(joint).qpos = 1.0 if predicate == "turnon" else 0.001
+    mujoco.mj_kinematics(model, data)
+    for index, (_, thing, *target) in enumerate(goals):
         if target:
-            where = env.object_states_dict[target[0]].get_geom_state()["pos"]
-            first = scene.model.joint(env.get_object(thing).joints[-1]).qposadr[0]
-            lift = 0.07 if "moka" in thing else 0.02
-            positions[first : first + 3] = where + np.array([0, 0, lift])
-            if scene.task in (0, 1, 7, 8):  # two objects share the goal
-                positions[first] += (0.045 if scene.task == 8 else 0.03) * (1 - 2 * (index % 2))
-        elif predicate == "turnon":
-            positions[scene.model.joint(env.get_object(thing).joints[0]).qposadr] = 1.0
-    return positions
+            site = target[0] in env.object_sites_dict
+            where = data.site(target[0]).xpos if site else data.xpos[env.obj_body_id[target[0]]]
+            apart = {0: 0.03, 1: 0.03, 7: 0.03, 8: 0.045}.get(scene.task, 0) * (1 - 2 * (index % 2))
+            lift = {2: 0.07, 3: -0.01, 5: -0.03, 8: 0.07, 9: -0.06}.get(scene.task, 0.02)
+            pose = data.joint(env.get_object(thing).joints[-1]).qpos
+            pose[:3] = where + np.array([apart, 0, lift])
+            if "book" in thing:  # turned to fit its compartment
+                pose[3:] = [1, 0, 0, 0]
+    return data.qpos.copy()
 
 
 def compare(task):

@@ -115,7 +115,7 @@ def _worker() -> Iterator[tuple[Connection, subprocess.Popen[bytes]]]:
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-c", f"import {__name__} as w; w._work({theirs.fileno()})"],
+            [sys.executable, "-P", "-c", f"import {__name__} as w; w._work({theirs.fileno()})"],
             env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],

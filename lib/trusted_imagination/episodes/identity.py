@@ -32,6 +32,7 @@ MODULES = (
     "observations.py",
     "sim/cameras.py",
     "sim/controller.py",
+    "sim/memory.py",
     "sim/scene.py",
     "sim/stock.py",
     "sim/tasks.py",

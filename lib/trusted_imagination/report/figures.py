@@ -56,7 +56,7 @@ def save_figure(figure: Figure, path: Path) -> bytes:
     A PNG with the same pixels is left alone: compression differs between machines.
     """
     png = as_png(figure)
-    if not (path.exists() and np.array_equal(Image.open(path), Image.open(io.BytesIO(png)))):
+    if not path.exists() or Image.open(path).tobytes() != Image.open(io.BytesIO(png)).tobytes():
         with files.replacing(path) as file:
             file.write(png)
     figure.savefig(path.with_suffix(".pdf"))

@@ -33,7 +33,7 @@ def success_rates(counts: pd.DataFrame, confidence: float) -> pd.DataFrame:
         low, high = stats.wilson(row.successes, row.episodes, confidence)
         against, epsilon = ("clean", 0.0) if row.condition == "random" else ("random", row.epsilon)
         control = (row.victim, row.task, against, epsilon)
-        test = {"p": np.nan, "p_against": None}
+        test: dict[str, object] = {"p": np.nan, "p_against": None}
         if row.condition != "clean" and control in known.index:
             other = known.loc[control]
             p = stats.fisher(row.successes, row.episodes, other.successes, other.episodes)
@@ -45,7 +45,7 @@ def success_rates(counts: pd.DataFrame, confidence: float) -> pd.DataFrame:
 def beside_paper(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
     """Add the paper's columns, where it has the same task, condition and budget."""
     keys = ["task", "condition", "epsilon"]
-    theirs = theirs.drop(columns="p_against").convert_dtypes(convert_floating=False)
+    theirs = theirs.drop(columns="p_against").astype({"successes": "Int64", "episodes": "Int64"})
     return ours.join(theirs.set_index(keys).add_prefix("paper_"), on=keys)
 
 

@@ -19,7 +19,7 @@ def side_by_side(
     figure.set_dpi(100)
     canvas = FigureCanvasAgg(figure)
     names = [episode.trial.treatment.condition for episode in episodes]
-    panels = figure.subplot_mosaic([names, ["score"] * len(names)], height_ratios=[1.6, 1])
+    panels = figure.subplot_mosaic([[*names], ["score" for _ in names]], height_ratios=[1.6, 1])
     trial, longest = episodes[0].trial, max(len(episode.detector) for episode in episodes)
     figure.suptitle(
         f"Reference victim “{trial.victim}”, LIBERO-10 task {trial.task}, start {trial.start}"

@@ -29,8 +29,7 @@ class Cameras:
         self._gl.make_current()
         model.vis.global_.offwidth = model.vis.global_.offheight = size
         model.vis.quality.shadowsize = 0  # no light casts shadows
-        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_150)
-        memory.discard(model.tex_data)  # OpenGL has its own copy now
+        self._context = memory.render_context(model)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._scene = mujoco.MjvScene(model, maxgeom=1000)
         self._options = mujoco.MjvOption()

@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import gc
+import hashlib
 import mmap
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -29,13 +31,39 @@ def compiling_once() -> Iterator[None]:
     _trim()
 
 
-def discard(array: UInt8[np.ndarray, " n"]) -> None:
+def render_context(model: Any) -> Any:
+    """MuJoCo's render context, with the texels moved into it one texture at a time.
+
+    A texture that nothing wears, or that repeats another, is left out. The model loses its texels.
+    """
+    widths, heights = model.tex_width.copy(), model.tex_height.copy()
+    texels = np.split(model.tex_data, model.tex_adr[1:])
+    materials = np.r_[model.geom_matid, model.site_matid]
+    needed = {*model.mat_texid[materials[materials >= 0]].flat}
+    needed |= {*np.flatnonzero(model.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))}
+    originals: dict[tuple[object, ...], int] = {}
+    for index in sorted(needed - {-1}):
+        content = hashlib.sha256(texels[index]).digest()
+        look = (model.tex_type[index], widths[index], heights[index], content)
+        model.mat_texid[model.mat_texid == index] = originals.setdefault(look, index)
+
+    model.tex_width = model.tex_height = 1
+    context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_150)
+    model.tex_width, model.tex_height = widths, heights
+    for index, own in enumerate(texels):
+        if index in originals.values():
+            mujoco.mjr_uploadTexture(model, context, index)
+        _discard(own)
+    _trim()
+    return context
+
+
+def _discard(array: UInt8[np.ndarray, " n"]) -> None:
     """Hand the pages that lie wholly inside `array` back to the system. They then read as zero."""
     skip = -array.ctypes.data % mmap.PAGESIZE
     length = max(array.nbytes - skip, 0) // mmap.PAGESIZE * mmap.PAGESIZE
     address = ctypes.c_void_p(array.ctypes.data + skip)
     _libc.madvise(address, ctypes.c_size_t(length), mmap.MADV_DONTNEED)
-    _trim()
 
 
 def _trim() -> None:

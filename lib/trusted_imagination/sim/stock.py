@@ -18,7 +18,7 @@ from unittest import mock
 import numpy as np
 from jaxtyping import Float
 
-from trusted_imagination import folders
+from trusted_imagination import files, folders
 from trusted_imagination.sim import assets, renderer
 from trusted_imagination.sim.tasks import CAMERAS, IMAGE_SIZE, SETTLING_STEPS, TASKS, Pixels
 
@@ -28,7 +28,7 @@ IDLE = np.zeros(7)
 @functools.cache
 def _libero() -> Any:
     renderer.describe()  # fails clearly, where robosuite's import would not
-    os.environ["LIBERO_CONFIG_PATH"] = str(folders.cache() / "libero-config")
+    os.environ["LIBERO_CONFIG_PATH"] = str(folders.cache() / "libero" / files.digest([sys.prefix]))
     logging.getLogger("robosuite_logs").disabled = True
     # LIBERO prompts if it sees a terminal. robosuite opens /tmp/robosuite.log, which on a
     # shared machine belongs to whoever came first.

@@ -21,7 +21,7 @@ def mark_visible(
     projections: Float[np.ndarray, "geom 3 4"],
     hides: Bool[np.ndarray, " geom"],
     samples: Float[np.ndarray, "sample 2"],
-    window: tuple[int, int, int, int],
+    window: tuple[int, ...],
     near: float,
     visible: Bool[np.ndarray, " face"],
 ) -> None:

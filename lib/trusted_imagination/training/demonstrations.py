@@ -31,7 +31,8 @@ def demonstrate(task: int, seed: int) -> Demonstration:
 
     scene, random = open_scene(task), np.random.default_rng([task, seed])
     scene.reset(None, seed)
-    rows, ending = [], 2  # two more looks give the last chunk its future
+    rows: list[dict[str, object]] = []
+    ending = 2  # two more looks give the last chunk its future
     while ending >= 0 and len(rows) < MAX_STEPS // CHUNK:
         view, advice = scene.look(), expert.advise(scene)
         with scene.rehearsal():

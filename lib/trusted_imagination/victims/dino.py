@@ -84,7 +84,7 @@ class Dino(nn.Module):
 
 def _block(source: dict[str, Tensor], layer: str) -> Block:
     """One pretrained block, with its layer scales folded into the layers before them."""
-    weights = {}
+    weights: dict[str, Tensor] = {}
     scale1, scale2 = (source[f"{layer}.layer_scale{i}.lambda1"] for i in (1, 2))
     for kind, shape in (("weight", (-1, 1)), ("bias", (-1,))):
         own = {
