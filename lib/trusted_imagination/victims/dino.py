@@ -1,6 +1,7 @@
 """The first blocks of the pretrained DINOv2-small (Oquab et al., 2023; Apache-2.0)."""
 
 import os
+import warnings
 from pathlib import Path
 
 import torch
@@ -29,7 +30,8 @@ def checkpoint() -> Path:
             )
         return path
 
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    with warnings.catch_warnings(action="ignore"):  # in Jupyter, its tqdm asks for widgets
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(HUB_MODEL, FILE)
     try:
