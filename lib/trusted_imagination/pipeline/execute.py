@@ -26,6 +26,7 @@ def execute(source: Path, copy: Path) -> None:
                 kernel_name="python3",
                 progress_bar=False,
                 stderr_file=sys.stderr,
+                extra_arguments=["--log-level=CRITICAL"],  # it logs its own shutdown as an error
                 config=Config(KernelManager={"transport": "ipc", "ip": f"{private}/kernel"}),
             )
     except papermill.PapermillExecutionError as error:

@@ -1,6 +1,7 @@
 """One style for every figure, safe for colour-blind readers."""
 
 import io
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +25,15 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure((width, height), dpi=150, layout="constrained")
 
 
-def plot_success(axes: Axes, rates: pd.DataFrame) -> None:
+def plot_success(axes: Axes, rates: pd.DataFrame, budgets: Collection[float]) -> None:
     """Success against budget, with intervals. The clean rate stands at zero."""
-    nudge = {"random": -0.01, "adversarial": 0.01}  # of the axis, so that intervals do not overlap
+    nudge = {
+        "random": -0.015,
+        "adversarial": 0.015,
+    }  # of the axis, to part the intervals
     for condition, rows in rates.groupby("condition", sort=False):
         axes.errorbar(
-            rows.epsilon + nudge.get(condition, 0) * rates.epsilon.max(),
+            rows.epsilon + nudge.get(condition, 0) * max(budgets),
             rows.rate,
             yerr=np.abs([rows.rate - rows.low, rows.high - rows.rate]),
             color=COLOURS[condition],
@@ -39,8 +43,7 @@ def plot_success(axes: Axes, rates: pd.DataFrame) -> None:
         )
         if condition == "clean":
             axes.axhline(rows.rate.item(), color=COLOURS["clean"], linestyle=":", linewidth=0.8)
-    budgets = sorted(set(rates.epsilon))
-    axes.set_xticks(budgets, [f"{budget:g}" for budget in budgets])
+    axes.set_xticks(sorted(budgets), [f"{budget:g}" for budget in sorted(budgets)])
     axes.set(ylim=(-0.04, 1.04), xlabel="budget ε (pixels in [0, 1])")
 
 
