@@ -19,7 +19,7 @@ from trusted_imagination.pipeline.project import open_project
 from trusted_imagination.sim.tasks import ACTION_LEVELS, instruction
 from trusted_imagination.victims.protocol import Frames, Imagined, Victim
 
-EPSILON, STEPS, REPEATS = 0.01, 10, 3
+EPSILON, STEPS, REPEATS = 0.01, 10, 5
 STEP = EPSILON / 4
 
 Images = Float[Tensor, "batch 6 height width"]  # the peers expect one image, so views are stacked
@@ -50,12 +50,10 @@ class Problem:
         latent = self.victim.encode(pixels.reshape(self.pixels.shape))
         return self.victim.imagine(latent, self.context, self.noise)
 
-    def race(self, attack: Callable[[], Frames | Images]) -> tuple[float, float]:
-        """The median seconds of a few runs, and the mean corruption reached."""
-        runs = [timed(lambda: attack().cpu()) for _ in range(REPEATS)]
-        attacked = runs[-1][1].to(self.pixels).reshape(self.pixels.shape)
+    def corruption(self, attacked: Frames | Images) -> float:
+        attacked = attacked.to(self.pixels).reshape(self.pixels.shape)
         assert (attacked - self.pixels).abs().max() <= EPSILON + 1e-6
-        return statistics.median(seconds for seconds, _ in runs), -self.loss(attacked).mean().item()
+        return -self.loss(attacked).mean().item()
 
     def ours(self, loss: objectives.Loss, **settings: int | str) -> Callable[[], Frames]:
         """Like the peers, it returns the last iterate."""
@@ -132,6 +130,27 @@ def _check_targeted_against_art(victim: Victim) -> None:
         raise RuntimeError("Our targeted attack disagrees with ART's feature adversary.")
 
 
+def _fewest_steps(problem: Problem, goal: float) -> tuple[int, Callable[[], Frames]]:
+    """Our fast attack, with the fewest steps that corrupt as much as `goal`."""
+    overlap = objectives.overlap(
+        problem.victim, problem.context, problem.noise, clean=problem.clean
+    )
+    for steps in range(1, STEPS + 1):
+        attack = problem.ours(overlap, rule="annealed", steps=steps)
+        if problem.corruption(attack()) >= goal:
+            return steps, attack
+    raise RuntimeError(f"Our fast attack never reaches a corruption of {goal:.3f}.")
+
+
+def _race(entrants: dict[str, Callable[[], Frames | Images]]) -> dict[str, float]:
+    """Median seconds. The entrants take turns, so that a machine's drift favours none."""
+    laps = [
+        {key: timed(lambda attack=attack: attack().cpu())[0] for key, attack in entrants.items()}
+        for _ in range(REPEATS)
+    ]
+    return {key: statistics.median(lap[key] for lap in laps) for key in entrants}
+
+
 def measure() -> Iterator[Row]:
     torch.manual_seed(0)
     victim = ti.load_victim("latent")
@@ -141,22 +160,29 @@ def measure() -> Iterator[Row]:
     batches = {"": 16, "_batch1": 1, "_batch256": 256} if on_gpu else {"": 8, "_batch1": 1}
     for suffix, batch in batches.items():
         problem = Problem(victim, batch)
-        peers = {peer: problem.race(attack) for peer, attack in _peers(problem).items()}
-        fastest = min(peers, key=lambda peer: peers[peer][0])
-        baseline, goal = peers[fastest]
-        against = f"{fastest} PGD-10, batch {batch}, corruption {goal:.3f}"
-        seconds, reached = problem.race(problem.ours(problem.loss))
-        print(f"Batch {batch}, seconds and corruption: {peers}; ours {seconds, reached}.")
-        if reached < 0.95 * goal:
-            raise RuntimeError(f"Our PGD-10 reaches {reached:.3f}, short of {against}.")
+        peers = _peers(problem)
+        entrants = peers | {"paper_rule": problem.ours(problem.loss)}
+        reached = {key: problem.corruption(attack()) for key, attack in entrants.items()}
+        goal = statistics.mean(
+            reached[peer] for peer in peers
+        )  # they differ by their random starts
+        if reached["paper_rule"] < 0.95 * goal:
+            raise RuntimeError(f"Our PGD-10 corrupts less than the peers': {reached}.")
+        against = f"PGD-10, batch {batch}, corruption {goal:.3f}"
         if not on_gpu:
-            yield Row(f"{name}{suffix}_paper_rule", device, baseline, seconds, "s", against)
-            overlap = objectives.overlap(
-                victim, problem.context, problem.noise, clean=problem.clean
+            steps, entrants["fast"] = _fewest_steps(problem, goal)
+            against += f"; ours {problem.corruption(entrants['fast']()):.3f} in {steps} steps"
+
+        seconds = _race(entrants)
+        fastest = min(peers, key=seconds.__getitem__)
+        ours = seconds.get("fast", seconds["paper_rule"])
+        yield Row(name + suffix, device, seconds[fastest], ours, "s", f"{fastest} {against}")
+        if not on_gpu:
+            yield Row(
+                f"{name}{suffix}_paper_rule",
+                device,
+                seconds[fastest],
+                seconds["paper_rule"],
+                "s",
+                f"{fastest} PGD-10",
             )
-            for steps in range(3, STEPS + 1):
-                seconds, reached = problem.race(problem.ours(overlap, rule="annealed", steps=steps))
-                if reached >= goal:
-                    break
-            against += f"; ours {reached:.3f} in {steps} annealed steps"
-        yield Row(name + suffix, device, baseline, seconds, "s", against)

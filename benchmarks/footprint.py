@@ -1,48 +1,46 @@
 """A worker's memory, and the time to import the package, against their limits."""
 
 import functools
-import resource
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
-
-import psutil
+from pathlib import Path
 
 import trusted_imagination as ti
 from benchmarks.rows import Row, timed
 from trusted_imagination import workers
 from trusted_imagination.episodes.agent import Agent
-from trusted_imagination.episodes.play import Eyes, play
+from trusted_imagination.episodes.play import Eyes, Run, play
 from trusted_imagination.episodes.records import Treatment, Trial
+from trusted_imagination.sim.tasks import STARTS, TASKS
 
 EPISODES, WARM = 200, 20
 LIMIT = workers.WORKER_BYTES >> 20
 
 
-def _memory_after(agent: Agent, index: int) -> tuple[int, int]:
-    """MiB now and at the peak, after an episode of one look. Every twentieth is attacked."""
-    treatment = Treatment.of("clean" if index % WARM else "adversarial", 0.01, None, 4)
-    trial = Trial(
-        victim="latent",
-        weights="",
-        code="",
-        task=4,
-        start=index % 50,
-        seed=index,
-        max_steps=5,
-        treatment=treatment,
-    )
-    play(trial, decide=agent, eyes=Eyes(agent.victim.image_size, agent.victim.history))
-    return psutil.Process().memory_info().rss >> 20, resource.getrusage(
-        resource.RUSAGE_SELF
-    ).ru_maxrss >> 10
+def _memory_after(agent: Agent, index: int) -> dict[str, int]:
+    """MiB after an episode of one look, every twentieth attacked; later, after opening a task."""
+    eyes = Eyes(agent.victim.image_size, agent.victim.history)
+    if index < EPISODES:
+        treatment = Treatment.of("clean" if index % WARM else "adversarial", 0.01, None, 4)
+        trial = Trial(
+            victim="latent", weights="", code="", task=4, start=index % STARTS, seed=index,
+            max_steps=5, treatment=treatment,
+        )  # fmt: skip
+        play(trial, decide=agent, eyes=eyes)
+    else:
+        Run(index - EPISODES, 0, 0, eyes).look()
+    # Not `getrusage`, whose peak includes the parent's.
+    status = Path("/proc/self/status").read_text()
+    return {key: int(kib) >> 10 for key, kib in re.findall(r"Vm(RSS|HWM):\s+(\d+)", status)}
 
 
 def measure() -> Iterator[Row]:
     job = functools.partial(_memory_after, Agent(ti.load_victim("latent", device="cpu"), batch=1))
-    memory = dict(workers.run(job, range(EPISODES), workers=1))
-    (early, _), (late, peak) = memory[WARM], memory[EPISODES - 1]
-    yield Row("worker_peak", "cpu", LIMIT, peak, "MiB", "the limit; task 4, with the victim")
+    memory = [after for _, after in workers.run(job, range(EPISODES + len(TASKS)), workers=1)]
+    early, late = memory[WARM]["RSS"], memory[EPISODES - 1]["RSS"]
+    yield Row("worker_peak", "cpu", LIMIT, memory[-1]["HWM"], "MiB", "the limit; all ten tasks")
     yield Row(
         "worker_growth", "cpu", early, late, "MiB", f"after {WARM} episodes; ours after {EPISODES}"
     )

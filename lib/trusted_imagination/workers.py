@@ -22,7 +22,7 @@ import psutil
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-WORKER_BYTES = 1500 << 20
+WORKER_BYTES = 1_500_000_000
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
