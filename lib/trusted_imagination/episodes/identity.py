@@ -32,10 +32,10 @@ MODULES = (
     "observations.py",
     "sim/cameras.py",
     "sim/controller.py",
-    "sim/memory.py",
     "sim/scene.py",
     "sim/stock.py",
     "sim/tasks.py",
+    "sim/textures.py",
     "sim/visibility.py",
 )
 PLAIN = (bool, int, float, str, tuple, list, dict)

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from OpenGL import GL
 
-from trusted_imagination.sim import memory, renderer
+from trusted_imagination.sim import renderer
 from trusted_imagination.sim.tasks import CAMERAS, Pixels
+from trusted_imagination.sim.textures import Texture, render_context
 from trusted_imagination.sim.visibility import mark_visible
 
 OPAQUE = 0.995  # MuJoCo's threshold
@@ -19,9 +20,7 @@ BOX = int(mujoco.mjtGeom.mjGEOM_BOX)
 
 
 class Cameras:
-    """Both cameras of a model, which gives up its texels: it can have one `Cameras` only."""
-
-    def __init__(self, model: Any, size: int) -> None:
+    def __init__(self, model: Any, textures: list[Texture], size: int) -> None:
         from mujoco.egl import GLContext
 
         self._model, self._size = model, size
@@ -29,7 +28,7 @@ class Cameras:
         self._gl.make_current()
         model.vis.global_.offwidth = model.vis.global_.offheight = size
         model.vis.quality.shadowsize = 0  # no light casts shadows
-        self._context = memory.render_context(model)
+        self._context = render_context(model, textures)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._scene = mujoco.MjvScene(model, maxgeom=1000)
         self._options = mujoco.MjvOption()

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from trusted_imagination.sim import memory, stock
+from trusted_imagination.sim import stock, textures
 from trusted_imagination.sim.controller import JOINTS, Controller
 from trusted_imagination.sim.tasks import IMAGE_SIZE, SETTLING_STEPS, Action, View
 
@@ -24,7 +24,7 @@ ARM_SCATTER = 0.02  # radians, as in the benchmark's starts
 class Scene:
     def __init__(self, task: int, size: int = IMAGE_SIZE) -> None:
         self.task, self.size = task, size
-        with memory.compiling_once():
+        with textures.set_aside() as self._textures:
             self._wrapper = stock.open_env(
                 task, use_camera_obs=False, has_offscreen_renderer=False, hard_reset=False
             )
@@ -82,7 +82,7 @@ class Scene:
         if self._cameras is None:
             from trusted_imagination.sim.cameras import Cameras  # OpenGL, once EGL is chosen
 
-            self._cameras = Cameras(self.model, self.size)
+            self._cameras = Cameras(self.model, self._textures, self.size)
         model, seen = self.model, self._observed
         mujoco.mj_kinematics(model, seen)
         mujoco.mj_comPos(model, seen)

@@ -5,6 +5,7 @@ Import this in a worker process only: it settles the renderer and LIBERO's paths
 
 import contextlib
 import functools
+import importlib
 import io
 import logging
 import os
@@ -26,7 +27,8 @@ IDLE = np.zeros(7)
 
 
 @functools.cache
-def _libero() -> Any:
+def libero() -> Any:
+    """The `libero.libero` module, set up to render headless and to find our assets."""
     renderer.describe()  # fails clearly, where robosuite's import would not
     os.environ["LIBERO_CONFIG_PATH"] = str(folders.cache() / "libero" / files.digest([sys.prefix]))
     logging.getLogger("robosuite_logs").disabled = True
@@ -36,20 +38,19 @@ def _libero() -> Any:
         contextlib.redirect_stdout(io.StringIO()),
         mock.patch("logging.FileHandler", lambda _: logging.NullHandler()),
     ):
-        import libero.libero
-
-        libero.libero._assets_path_cache = str(assets.locate())
-        import libero.libero.envs
-    return sys.modules["libero.libero"]
+        package: Any = importlib.import_module("libero.libero")
+        package._assets_path_cache = str(assets.locate())
+        importlib.import_module("libero.libero.envs")
+    return package
 
 
 def _task_file(folder: str, task: int, suffix: str) -> Path:
-    return Path(_libero().__file__).parent / folder / "libero_10" / f"{TASKS[task]}{suffix}"
+    return Path(libero().__file__).parent / folder / "libero_10" / f"{TASKS[task]}{suffix}"
 
 
 def open_env(task: int, **options: Any) -> Any:
     """LIBERO's `ControlEnv`. Its defaults are those of `OffScreenRenderEnv`."""
-    return _libero().envs.env_wrapper.ControlEnv(
+    return libero().envs.env_wrapper.ControlEnv(
         str(_task_file("bddl_files", task, ".bddl")),
         camera_heights=IMAGE_SIZE,
         camera_widths=IMAGE_SIZE,
