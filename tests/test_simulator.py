@@ -27,7 +27,7 @@ def solved_positions(scene):
             site = target[0] in env.object_sites_dict
             where = data.site(target[0]).xpos if site else data.xpos[env.obj_body_id[target[0]]]
             apart = {0: 0.03, 1: 0.03, 7: 0.03, 8: 0.045}.get(scene.task, 0) * (1 - 2 * (index % 2))
-            lift = {2: 0.07, 3: -0.01, 5: -0.03, 8: 0.07, 9: -0.06}.get(scene.task, 0.02)
+            lift = {2: 0.07, 3: -0.01, 5: -0.03, 6: 0.01, 8: 0.07, 9: -0.06}.get(scene.task, 0.02)
             pose = data.joint(env.get_object(thing).joints[-1]).qpos
             pose[:3] = where + np.array([apart, 0, lift])
             if "book" in thing:  # turned to fit its compartment
@@ -92,6 +92,29 @@ def test_the_same_actions_give_stock_liberos_state_pixels_and_success(comparison
     assert max(found["pixels"]) <= 1
     assert found["ours"] == found["stock"]
     assert not any(found["ours"][:WANDER]) and any(found["ours"][WANDER:])
+
+
+def culling_errors(task, poses=8):
+    renderer.describe()
+    from trusted_imagination.sim.cameras import Cameras
+    from trusted_imagination.sim.scene import open_scene
+
+    scene, random = open_scene(task), np.random.default_rng(task)
+    scene.reset(0, 0)
+    culled, whole = (Cameras(scene.model, scene._textures, 128) for _ in range(2))
+    whole._culls, errors = False, []
+    for _ in range(poses):  # the wrist camera ends up anywhere, inside things too
+        scene.data.qpos[:7] += random.normal(0, 0.3, 7)
+        scene.env.sim.forward()
+        errors.append(np.abs(culled.render(scene.data).astype(int) - whole.render(scene.data)).max())
+    culled.close()
+    whole.close()
+    return errors
+
+
+def test_culling_changes_no_pixel_from_any_pose():
+    for _, errors in workers.run(culling_errors, [2, 5]):  # task 2 has a mirror
+        assert max(errors) <= 1
 
 
 def test_a_scene_is_the_same_whatever_ran_before_it():
