@@ -50,6 +50,8 @@ def measure() -> Iterator[Row]:
         ours, table = timed(lambda: run(victim))
         trials = [episode.trial for episode in Store(empty)]
     baseline, steps = timed(lambda: _in_stock(victim, trials))
-    against = f"stock LIBERO, {len(trials)} episodes, {steps} steps; ours {table.steps.sum()} steps"
+    against = f"stock LIBERO, {len(trials)} episodes: {steps} steps in {baseline:.0f} s"
+    against += f"; ours {table.steps.sum()} in {ours:.0f} s"
     name, device = ("table8_gpu", "cuda") if on_gpu else ("table8_cpu", "cpu")
-    yield Row(name, device, baseline, ours, "s", against)
+    # By the step, because the two sides' attacked episodes differ in length.
+    yield Row(name, device, steps / baseline, table.steps.sum() / ours, "steps/s", against)

@@ -46,6 +46,18 @@ def test_an_attacked_rollout_is_paired_and_corrupts_the_imagination(played):
     assert {(len(each.levels), len(each.detector)) for each in store} == {(12, 3)}
 
 
+def test_the_victim_does_the_task_with_its_cameras_and_not_without(victim):
+    class Blind(type(victim)):
+        def encode(self, pixels):
+            return super().encode(torch.zeros_like(pixels))
+
+    blind = copy.deepcopy(victim)
+    blind.__class__ = Blind
+    seeing, unseeing = (ti.rollout(v, starts=[30, 31], max_steps=250) for v in (victim, blind))
+    assert seeing.success.all() and (seeing.steps < 250).all()
+    assert not unseeing.success.any()
+
+
 def test_a_stopped_run_resumes_to_the_same_episodes_with_other_workers(victim, played, tmp_path):
     store, looks = Store(tmp_path), []
 

@@ -106,7 +106,9 @@ def culling_errors(task, poses=8):
     for _ in range(poses):  # the wrist camera ends up anywhere, inside things too
         scene.data.qpos[:7] += random.normal(0, 0.3, 7)
         scene.env.sim.forward()
-        errors.append(np.abs(culled.render(scene.data).astype(int) - whole.render(scene.data)).max())
+        errors.append(
+            np.abs(culled.render(scene.data).astype(int) - whole.render(scene.data)).max()
+        )
     culled.close()
     whole.close()
     return errors
