@@ -27,8 +27,10 @@ def solved_positions(scene):
             site = target[0] in env.object_sites_dict
             where = data.site(target[0]).xpos if site else data.xpos[env.obj_body_id[target[0]]]
             apart = {0: 0.03, 1: 0.03, 7: 0.03, 8: 0.045}.get(scene.task, 0) * (1 - 2 * (index % 2))
-            lift = {2: 0.07, 3: -0.01, 5: -0.03, 6: 0.01, 8: 0.07, 9: -0.06}.get(scene.task, 0.02)
+            lift = {2: 0.07, 3: -0.01, 5: -0.03, 8: 0.07, 9: -0.06}.get(scene.task, 0.02)
             pose = data.joint(env.get_object(thing).joints[-1]).qpos
+            if "pudding" in thing:  # its region lies inside the table, so it keeps its height
+                lift = pose[2] - where[2]
             pose[:3] = where + np.array([apart, 0, lift])
             if "book" in thing:  # turned to fit its compartment
                 pose[3:] = [1, 0, 0, 0]
