@@ -57,3 +57,22 @@ def test_imports_run_one_way(module, heavy):
         [sys.executable, "-c", f"import sys, {module}; assert {heavy!r} not in sys.modules"],
         check=True,
     )
+
+
+def test_results_come_in_order_and_a_worker_stays_with_its_group():
+    jobs = [(group, index) for index in range(6) for group in "ab"]
+    done = workers.ordered(lambda job: (job, os.getpid()), jobs, group=lambda job: job[0])
+    assert [job for job, _ in done] == jobs
+    order = [job for job, _ in workers.run(str, jobs, workers=1, group=lambda job: job[0])]
+    assert order == sorted(jobs)
+
+
+def test_kept_workers_serve_again_and_end_with_the_block():
+    with workers.kept():
+        first = workers.call(os.getpid)
+        assert workers.call(lambda: os.getpid() + 1) == first + 1
+        with pytest.raises(ZeroDivisionError):
+            workers.call(lambda: 1 / 0)
+        last = workers.call(os.getpid)
+    assert last != first
+    assert not psutil.pid_exists(last)
