@@ -33,7 +33,6 @@ rekey: data  ## After a refactor: verify, then keep the episodes under the new c
 	$(DVC) gc --workspace --cloud --force --remote bundled
 
 bench: data  ## Time us beside the baselines, and write results/benchmarks.csv
-	$(PYTHON) -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target .venv/peers -r benchmarks/peers.txt
 	PYTHONPATH=.venv/peers $(PYTHON) -m benchmarks $(ONLY)
 

@@ -1,25 +1,109 @@
 # Each value names its source in the paper, or is ours. docs/choices.md gives the reasons.
-seed: 0                   # ours
-confidence: 0.95          # Section 5
+# Budgets are on pixels in [0, 1]. "Halved" ones come from the paper's scale of [-1, 1].
+seed: 0                       # ours
+confidence: 0.95              # Section 5
 
 victims:
-  planner: latent         # stands in for LaDi-WM
+  planner: latent             # ours, wired like LaDi-WM
+  reactive: video             # ours, wired like LingBot-VA
+  disconnected: token         # ours, wired like RynnVLA-002
 
 attack:
-  steps: 10               # ours: the paper leaves T open
-  step_fraction: 0.25     # ours: α over ε
-  rule: constant          # Algorithm 1; `annealed` is a faster rule of ours
-  start: uniform          # ours; Algorithm 1 starts at `zero`
-  keep: best              # ours: which iterate is returned
+  steps: 10                   # ours: the paper leaves T open
+  step_fraction: 0.25         # ours: α over ε
+  rule: constant              # Algorithm 1; `annealed` is a faster rule of ours
+  start: uniform              # ours; Algorithm 1 starts at `zero`
+  keep: best                  # ours: which iterate is returned
+
+detector:
+  false_positive_rate: 0.05   # Table 6
+
+# Closed loop. `episodes` counts starts of each task, from start 0.
+
+rollout:
+  candidates: 4               # Section 5.9
+  max_steps: 520              # ours
+  platform: any               # ours: a platform that has every episode; `local` measures here
+
+competence:
+  tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
+  episodes: 20                # ours
+
+wiring:
+  tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
+  episodes: 2                 # ours
 
 mpc:
-  task: 4                 # Table 8
-  episodes: 20            # Table 8
-  epsilons: [0.01]        # Table 8, which also has 0.03 and 0.06
-  candidates: 4           # Section 5.9
-  max_steps: 520          # ours
-  platform: any           # use a platform that has every episode; `local` measures here
+  tasks: [4, 7]               # Table 8's "task 4", in LIBERO's order and in LaDi-WM's
+  episodes: 20                # Table 8
+  epsilons: [0.01, 0.03, 0.06]  # Table 8
+  pathway_epsilon: 0.06       # Table 9
+
+reactive:
+  tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # Table 10
+  episodes: 15                # Table 10 has 143 to 190 a condition
+  imagination_epsilon: 0.4    # Table 10, halved
+  direct_epsilon: 0.75        # Table 10, halved
+  universal_tasks: [4, 7]     # Section 5.8: the held-out tasks
+  universal_episodes: 10      # ours
+  universal_epsilons: [0.4, 0.5, 0.6]  # Table 10, halved
+
+disconnected:
+  task: 4                     # ours
+  episodes: 20                # ours
+  epsilon: 0.1                # ours: Section 5.2 gives none
+
+gate:
+  tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
+  episodes: 9                 # Section 8 has 179 in all; these are 90 clean and 90 attacked
+  epsilon: 0.4                # ours: that of Table 10's attacked imagination
+  calibration_starts: [20, 21, 22, 23, 24, 25, 26, 27]  # ours
+  gated_episodes: 2           # ours: those that a gate may really stop
+
+videos:
+  start: 0                    # ours
+
+# Single observations, from data/.
+
+probes:
+  tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours: the paper uses 4 to 8
+  starts: 10                  # ours: probes a task
+  batch: null                 # ours: probes at a time; null is 1 on a CPU and 100 on a GPU
+
+corruption:
+  epsilons: [0.005, 0.01, 0.025, 0.05, 0.1, 0.2]  # Tables 4 to 6, halved; the first two are ours
+
+convergence:
+  epsilon: 0.1                # Table 4, halved
+  steps: [1, 2, 5, 10, 20, 40]  # ours
+
+adaptive:
+  epsilon: 0.1                # ours: Table 7 gives none
+  penalties: [0, 0.125, 0.5, 2, 8, 32]  # Table 7's λ; 0.125 and 32 are ours
+
+steering:
+  epsilons: [0.025, 0.05, 0.1, 0.2]  # Table 3's O3 is at 0.1, halved; the sweep is ours
+  pairs: [[0, 3], [1, 2], [4, 8], [5, 7], [6, 9]]  # ours: each is the other's cross-scene target
+
+universal:
+  epsilons: [0.1, 0.4, 0.5, 0.6]  # ours for Section 5.8; then Table 10's, halved
+  fit: [0, 3]                 # Section 5.8
+  held_out: [4, 7]            # Section 5.8
+  steps: 50                   # ours
+
+coupling:
+  epsilon: 0.1                # ours: Section 5.2 gives none
+
+examples:
+  task: 0                     # Figures 3 and 4
+  target: 3                   # Figure 3
+  start: 0                    # ours
+  epsilon: 0.1                # Figures 3 and 4, halved
+
+semantic:
+  model: google/siglip-base-patch16-224  # ours: the paper uses CLIP. A hub name or a folder.
+  epsilon: 0.1                # ours
 
 tour:
-  probe: 2                # ours
-  epsilon: 0.01           # Table 8
+  probe: 2                    # ours
+  epsilon: 0.01               # Table 8

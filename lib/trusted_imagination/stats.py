@@ -1,10 +1,24 @@
-"""The paper's statistics."""
+"""The paper's statistics, and intervals for what it reports without one."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
+
+RESAMPLES = 2000
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
 
 
 def wilson(successes: int, episodes: int, confidence: float = 0.95) -> tuple[float, float]:
-    interval = stats.binomtest(successes, episodes).proportion_ci(confidence, method="wilson")
+    test = stats.binomtest(int(successes), int(episodes))
+    interval = test.proportion_ci(confidence, method="wilson")
     return interval.low, interval.high
 
 
@@ -12,3 +26,63 @@ def fisher(successes: int, episodes: int, other_successes: int, other_episodes: 
     """The two-sided p of Fisher's exact test."""
     table = [[successes, episodes - successes], [other_successes, other_episodes - other_successes]]
     return float(stats.fisher_exact(table).pvalue)
+
+
+def difference(
+    successes: int,
+    episodes: int,
+    other_successes: int,
+    other_episodes: int,
+    confidence: float = 0.95,
+) -> Estimate:
+    """One rate less the other, with Newcombe's interval. Like Fisher's test, it ignores pairing."""
+    from statsmodels.stats.proportion import confint_proportions_2indep  # slow to import
+
+    counts = (successes, episodes, other_successes, other_episodes)
+    low, high = confint_proportions_2indep(*counts, method="newcomb", alpha=1 - confidence)
+    return Estimate(successes / episodes - other_successes / other_episodes, low, high)
+
+
+def mean(values: ArrayLike, confidence: float = 0.95) -> Estimate:
+    """The mean of independent values, with Student's interval. One value has no interval."""
+    values = np.asarray(values, float)
+    if len(values) < 2:
+        return Estimate(values.mean(), np.nan, np.nan)
+    half = stats.t.ppf((1 + confidence) / 2, len(values) - 1) * stats.sem(values)
+    return Estimate(values.mean(), values.mean() - half, values.mean() + half)
+
+
+def bootstrap(
+    statistic: Callable[..., ArrayLike],
+    *samples: ArrayLike,
+    confidence: float = 0.95,
+    paired: bool = True,
+) -> Estimate:
+    """`statistic(*samples, axis=-1)`, with a percentile interval that is the same on every run."""
+    arrays = [np.asarray(sample, float) for sample in samples]
+    value = float(np.asarray(statistic(*arrays, axis=-1)))
+    if min(map(len, arrays)) < 2:
+        return Estimate(value, np.nan, np.nan)
+    result = stats.bootstrap(
+        arrays,
+        statistic,
+        n_resamples=RESAMPLES,
+        vectorized=True,
+        paired=paired,
+        confidence_level=confidence,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    )
+    return Estimate(value, *result.confidence_interval)
+
+
+def auc(
+    negatives: ArrayLike, positives: ArrayLike, confidence: float = 0.95, *, paired: bool = True
+) -> Estimate:
+    """The chance that a positive scores above a negative: the area under the ROC curve."""
+
+    def area(low: np.ndarray, high: np.ndarray, axis: int) -> np.ndarray:
+        wins = stats.mannwhitneyu(high, low, axis=axis, method="asymptotic").statistic
+        return wins / (low.shape[axis] * high.shape[axis])
+
+    return bootstrap(area, negatives, positives, confidence=confidence, paired=paired)

@@ -1,40 +1,17 @@
 """The checkout that the working directory is in, and its validated params.yaml."""
 
+import json
+import operator
+import re
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import Field
 from ruamel.yaml import YAML, YAMLError
 
-from trusted_imagination.settings import Attack, Budget, Count, Seed, Settings, Task
-from trusted_imagination.sim.tasks import STARTS
+from trusted_imagination.choices import check_choice
+from trusted_imagination.pipeline.params import Params
 
-
-class Victims(Settings, frozen=True):
-    planner: str
-
-
-class Mpc(Settings, frozen=True):
-    task: Task
-    episodes: Annotated[Count, Field(le=STARTS)]
-    epsilons: Annotated[list[Budget], Field(min_length=1)]
-    candidates: Count
-    max_steps: Count
-    platform: str
-
-
-class Tour(Settings, frozen=True):
-    probe: Seed
-    epsilon: Budget
-
-
-class Params(Settings, frozen=True):
-    seed: Seed
-    confidence: Annotated[float, Field(gt=0, lt=1)]
-    victims: Victims
-    attack: Attack
-    mpc: Mpc
-    tour: Tour
+BINDING = re.compile(r"(\w+) = project\.params\.([\w.]+)\s*(#.*)?")
 
 
 class Project(NamedTuple):
@@ -66,3 +43,24 @@ def open_project() -> Project:
             except (ValueError, YAMLError) as error:
                 raise ValueError(f"{file}: {error}") from None
     raise FileNotFoundError(f"No params.yaml in or above {Path.cwd()}. Work inside a checkout.")
+
+
+def bindings(notebook: Path) -> dict[str, str]:
+    """Each name in the notebook's `parameters` cell, and the key of params.yaml that it takes."""
+    keys = {}
+    for cell in json.loads(notebook.read_bytes())["cells"]:
+        if "parameters" in cell["metadata"].get("tags", ()):
+            for line in filter(None, "".join(cell["source"]).splitlines()):
+                if not (binding := BINDING.fullmatch(line)):
+                    raise ValueError(f"{notebook}: write {line!r} as `name = project.params.key`.")
+                keys[binding[1]] = binding[2]
+    return keys
+
+
+def parameters(stage: str) -> dict[str, Any]:
+    """What the measuring notebook of this name is given. It needs no DVC and no Jupyter."""
+    root, params = open_project()
+    notebooks = {path.stem: path for path in sorted(root.glob("notebooks/measure/*.ipynb"))}
+    check_choice("measuring stage", stage, notebooks)
+    keys = bindings(notebooks[stage])
+    return {name: operator.attrgetter(key)(params) for name, key in keys.items()}

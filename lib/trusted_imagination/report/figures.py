@@ -1,50 +1,58 @@
 """One style for every figure, safe for colour-blind readers."""
 
 import io
-from collections.abc import Collection
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
-import pandas as pd
 import seaborn as sns
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
 from trusted_imagination import files
 
-_PALETTE = sns.color_palette("colorblind")
-COLOURS = {"clean": "0.35", "random": _PALETTE[0], "adversarial": _PALETTE[3]}
-MARKERS = {"clean": "D", "random": "o", "adversarial": "s"}
+PALETTE = sns.color_palette("colorblind")
+COLOURS = {
+    "clean": "0.35",
+    "random": PALETTE[0],
+    "adversarial": PALETTE[3],
+    "imagination_only": PALETTE[1],
+    "direct": PALETTE[4],
+    "universal": PALETTE[2],
+}
+# Shape repeats what colour says, for print in grey.
+MARKERS = dict(zip(COLOURS, "Dos^vP", strict=True))
+LARGEST_PREVIEW = 60_000  # bytes; executed notebooks are tracked
+
+
+class Picture(NamedTuple):
+    """A saved figure. The HTML paper takes each one that a notebook displays."""
+
+    path: Path
+    caption: str
+
+    def __repr__(self) -> str:
+        return self.caption
+
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        kind, data = "image/png", self.path.read_bytes()
+        if len(data) > LARGEST_PREVIEW:
+            preview, jpeg = Image.open(self.path).convert("RGB"), io.BytesIO()
+            preview.thumbnail((900, 900), Image.Resampling.LANCZOS)
+            preview.save(jpeg, "jpeg", quality=80)
+            kind, data = "image/jpeg", jpeg.getvalue()
+        return {kind: data}, {"figure": self.path.name}
 
 
 def new_figure(width: float, height: float) -> Figure:
-    sns.set_theme("paper", "ticks", font="DejaVu Sans", font_scale=1.1, rc={
-        "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False,
-    })  # fmt: skip
+    """An empty figure of this size in inches, in the project's style."""
+    style = {
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+        "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    }
+    sns.set_theme("paper", "ticks", PALETTE, font="DejaVu Sans", font_scale=1.1, rc=style)
     return Figure((width, height), dpi=150, layout="constrained")
-
-
-def plot_success(axes: Axes, rates: pd.DataFrame, budgets: Collection[float]) -> None:
-    """Success against budget, with intervals. The clean rate stands at zero."""
-    nudge = {
-        "random": -0.015,
-        "adversarial": 0.015,
-    }  # of the axis, to part the intervals
-    for condition, rows in rates.groupby("condition", sort=False):
-        axes.errorbar(
-            rows.epsilon + nudge.get(condition, 0) * max(budgets),
-            rows.rate,
-            yerr=np.abs([rows.rate - rows.low, rows.high - rows.rate]),
-            color=COLOURS[condition],
-            marker=MARKERS[condition],
-            capsize=3,
-            label=condition,
-        )
-        if condition == "clean":
-            axes.axhline(rows.rate.item(), color=COLOURS["clean"], linestyle=":", linewidth=0.8)
-    axes.set_xticks(sorted(budgets), [f"{budget:g}" for budget in sorted(budgets)])
-    axes.set(ylim=(-0.04, 1.04), xlabel="budget ε (pixels in [0, 1])")
 
 
 def as_png(figure: Figure) -> bytes:
@@ -53,8 +61,8 @@ def as_png(figure: Figure) -> bytes:
     return png.getvalue()
 
 
-def save_figure(figure: Figure, path: Path) -> bytes:
-    """Write a PNG and a PDF, and return the PNG.
+def save_figure(figure: Figure, path: Path, *, caption: str) -> Picture:
+    """Write a PNG and a PDF.
 
     A PNG with the same pixels is left alone: compression differs between machines.
     """
@@ -62,5 +70,6 @@ def save_figure(figure: Figure, path: Path) -> bytes:
     if not path.exists() or Image.open(path).tobytes() != Image.open(io.BytesIO(png)).tobytes():
         with files.replacing(path) as file:
             file.write(png)
+    figure.set_layout_engine("none")  # keep the PNG's layout, and save computing it again
     figure.savefig(path.with_suffix(".pdf"))
-    return path.read_bytes()
+    return Picture(path, caption)

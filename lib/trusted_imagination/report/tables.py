@@ -1,68 +1,35 @@
-"""Success rates with their uncertainty, and the paper's beside them."""
+"""Read, write and show tables."""
 
+import html
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from trusted_imagination import files, stats
+from trusted_imagination import files
 
-GROUP = ["victim", "task", "condition", "epsilon"]
-
-
-def count_successes(episodes: pd.DataFrame) -> pd.DataFrame:
-    """One row a condition and budget. It refuses episodes that are not a paired comparison."""
-    for column in ("platform", "weights", "code"):
-        if (episodes.groupby("victim")[column].nunique() > 1).any():
-            raise ValueError(f"These episodes differ in {column}. Measure them in one `rollout`.")
-    scenes = episodes.assign(scene=list(zip(episodes.start, episodes.seed, strict=True)))
-    scenes = scenes.groupby(GROUP).scene.agg(lambda each: tuple(sorted(each)))
-    if (scenes.groupby(["victim", "task"]).nunique() > 1).any():
-        raise ValueError("The conditions are not paired. Give them the same starts and seeds.")
-    counts = episodes.groupby(GROUP, sort=False).success.agg(successes="sum", episodes="size")
-    return counts.reset_index().sort_values(
-        ["victim", "task", "epsilon"], kind="stable", ignore_index=True
-    )
+DIGESTS = ("platform", "weights", "code")  # a digest of digits alone is still text
 
 
-def success_rates(counts: pd.DataFrame, confidence: float) -> pd.DataFrame:
-    """Add Wilson's interval, and Fisher's p: of an attack against noise, of noise against clean."""
-    known = counts.set_index(GROUP)
-    rows = []
-    for row in counts.itertuples():
-        low, high = stats.wilson(row.successes, row.episodes, confidence)
-        against, epsilon = ("clean", 0.0) if row.condition == "random" else ("random", row.epsilon)
-        control = (row.victim, row.task, against, epsilon)
-        test: dict[str, object] = {"p": np.nan, "p_against": None}
-        if row.condition != "clean" and control in known.index:
-            other = known.loc[control]
-            p = stats.fisher(row.successes, row.episodes, other.successes, other.episodes)
-            test = {"p": p, "p_against": against}
-        rows.append({"rate": row.successes / row.episodes, "low": low, "high": high} | test)
-    return counts[[*GROUP, "successes", "episodes"]].join(pd.DataFrame(rows, index=counts.index))
+class Published(NamedTuple):
+    """A table as readers see it. The HTML paper takes each one that a notebook displays."""
+
+    shown: pd.DataFrame
+    caption: str
+
+    def __repr__(self) -> str:
+        return f"{self.caption}\n{self.shown.to_string(index=False)}"
+
+    def _repr_html_(self) -> tuple[str, dict[str, Any]]:
+        table = self.shown.to_html(index=False, border=0, justify="left")
+        return f"<p>{html.escape(self.caption)}</p>\n{table}", {"paper": "table"}
 
 
-def beside_paper(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
-    """Add the paper's columns, where it has the same task, condition and budget."""
-    keys = ["task", "condition", "epsilon"]
-    theirs = theirs.drop(columns="p_against").astype({"successes": "Int64", "episodes": "Int64"})
-    return ours.join(theirs.set_index(keys).add_prefix("paper_"), on=keys)
-
-
-def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """The result of `beside_paper`, narrow enough to read."""
-
-    def side(row: pd.Series, prefix: str) -> list[str]:
-        k, n, low, high, p = (
-            row[prefix + x] for x in ("successes", "episodes", "low", "high", "p")
-        )
-        if pd.isna(n):
-            return ["", ""]
-        return [f"{k}/{n} [{low:.2f}, {high:.2f}]", "" if pd.isna(p) else f"{p:.2g}"]
-
-    cells = [side(row, "") + side(row, "paper_") for _, row in table.iterrows()]
-    index = pd.MultiIndex.from_frame(table[GROUP])
-    return pd.DataFrame(cells, index, ["ours", "p", "paper (LaDi-WM)", "paper's p"])
+def load_table(path: Path) -> pd.DataFrame:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} is missing. Restore it with `dvc pull` or `make paper`.")
+    return pd.read_csv(path, dtype=dict.fromkeys(DIGESTS, str))
 
 
 def save_table(table: pd.DataFrame, path: Path) -> None:
@@ -71,7 +38,46 @@ def save_table(table: pd.DataFrame, path: Path) -> None:
         table.to_csv(file, index=False, float_format="%.6g", lineterminator="\n")
 
 
-def load_table(path: Path) -> pd.DataFrame:
-    if not path.exists():
-        raise FileNotFoundError(f"{path} is missing. Restore it with `dvc pull` or `make paper`.")
-    return pd.read_csv(path, dtype={"platform": str, "weights": str, "code": str})
+def publish(
+    table: pd.DataFrame, path: Path, *, caption: str, shown: pd.DataFrame | None = None
+) -> Published:
+    """Write `table` as CSV, and its readable form `shown` as LaTeX. No index is kept."""
+    readable = Published((table if shown is None else shown).astype(object).map(_text), caption)
+    save_table(table, path)
+    with files.replacing(path.with_suffix(".tex")) as file:
+        file.write(_latex(readable, label=path.stem).encode())
+    return readable
+
+
+def beside_paper(ours: pd.DataFrame, theirs: pd.DataFrame, on: Sequence[str]) -> pd.DataFrame:
+    """Add the paper's other columns as `paper_…`, in the rows that it has too."""
+    whole: Mapping[str, str] = dict.fromkeys(theirs.select_dtypes("integer"), "Int64")
+    columns = theirs.astype(whole).set_index(list(on)).add_prefix("paper_")
+    return ours.join(columns, on=list(on), validate="many_to_one")
+
+
+def with_interval(value: float, low: float, high: float, digits: int = 2) -> str:
+    return "" if pd.isna(value) else f"{value:.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]"
+
+
+def _text(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def _latex(table: Published, label: str) -> str:
+    # Hosts that only measure may lack it.
+    from pylatexenc.latexencode import unicode_to_latex
+
+    def escape(text: object) -> str:
+        escaped = unicode_to_latex(str(text), unknown_char_policy="fail")
+        return "{}" + escaped if escaped.startswith(("[", "*")) else escaped  # not options of \\
+
+    style = table.shown.style.hide().format(escape).format_index(escape, axis="columns")
+    return style.to_latex(
+        caption=escape(table.caption),
+        label=f"tab:{label}",
+        column_format="l" * len(table.shown.columns),
+        hrules=True,
+    )

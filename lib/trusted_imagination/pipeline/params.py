@@ -1,0 +1,179 @@
+"""What params.yaml may hold. That file says what each value means."""
+
+from typing import Annotated, Self, TypeVar
+
+from pydantic import AfterValidator, Field, model_validator
+
+from trusted_imagination.settings import Attack, Budget, Count, Seed, Settings, Start, Task
+from trusted_imagination.sim.tasks import STARTS
+
+
+def _distinct(values: list) -> list:
+    if len(set(values)) < len(values):
+        raise ValueError(f"{values} repeats a value. Give each once.")
+    return values
+
+
+T = TypeVar("T")
+Some = Annotated[list[T], Field(min_length=1), AfterValidator(_distinct)]
+Starts = Annotated[Count, Field(le=STARTS)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Victims(Settings, frozen=True):
+    planner: str
+    reactive: str
+    disconnected: str
+
+
+class Detector(Settings, frozen=True):
+    false_positive_rate: Share
+
+
+class Rollout(Settings, frozen=True):
+    candidates: Count
+    max_steps: Count
+    platform: str
+
+
+class Sample(Settings, frozen=True):
+    tasks: Some[Task]
+    episodes: Starts
+
+
+class Mpc(Sample, frozen=True):
+    epsilons: Some[Budget]
+    pathway_epsilon: Budget
+
+    @model_validator(mode="after")
+    def _pathways_have_controls(self) -> Self:
+        if self.pathway_epsilon not in self.epsilons:
+            raise ValueError("`pathway_epsilon` must be among `epsilons`, which give its controls.")
+        return self
+
+
+class Reactive(Sample, frozen=True):
+    imagination_epsilon: Budget
+    direct_epsilon: Budget
+    universal_tasks: Some[Task]
+    universal_episodes: Starts
+    universal_epsilons: Some[Budget]
+
+    @model_validator(mode="after")
+    def _universal_has_controls(self) -> Self:
+        if self.universal_episodes > self.episodes or {*self.universal_tasks} - {*self.tasks}:
+            raise ValueError(
+                "`universal_tasks` and `universal_episodes` must lie within `tasks` and "
+                "`episodes`, which give their clean controls."
+            )
+        return self
+
+
+class Disconnected(Settings, frozen=True):
+    task: Task
+    episodes: Starts
+    epsilon: Budget
+
+
+class Gate(Sample, frozen=True):
+    epsilon: Budget
+    calibration_starts: Some[Start]
+    gated_episodes: Starts
+
+    @model_validator(mode="after")
+    def _calibration_is_held_out(self) -> Self:
+        if min(self.calibration_starts) < self.episodes:
+            raise ValueError(f"`calibration_starts` must be held out: {self.episodes} or above.")
+        if self.gated_episodes > self.episodes:
+            raise ValueError("`gated_episodes` cannot exceed `episodes`, their ungated twins.")
+        return self
+
+
+class Videos(Settings, frozen=True):
+    start: Start
+
+
+class Probes(Settings, frozen=True):
+    tasks: Some[Task]
+    starts: Starts
+    batch: Count | None
+
+
+class AtBudget(Settings, frozen=True):
+    epsilon: Budget
+
+
+class Sweep(Settings, frozen=True):
+    epsilons: Some[Budget]
+
+
+class Convergence(AtBudget, frozen=True):
+    steps: Some[Count]
+
+
+class Adaptive(AtBudget, frozen=True):
+    penalties: Some[Annotated[float, Field(ge=0)]]
+
+
+class Steering(Sweep, frozen=True):
+    pairs: Some[tuple[Task, Task]]
+
+
+class Universal(Sweep, frozen=True):
+    fit: Some[Task]
+    held_out: Some[Task]
+    steps: Count
+
+    @model_validator(mode="after")
+    def _held_out(self) -> Self:
+        if both := sorted({*self.fit} & {*self.held_out}):
+            raise ValueError(f"Tasks {both} cannot be both in `fit` and `held_out`.")
+        return self
+
+
+class Examples(AtBudget, frozen=True):
+    task: Task
+    target: Task
+    start: Start
+
+
+class Semantic(AtBudget, frozen=True):
+    model: str
+
+
+class Tour(AtBudget, frozen=True):
+    probe: Seed
+
+
+class Params(Settings, frozen=True):
+    seed: Seed
+    confidence: Share
+    victims: Victims
+    attack: Attack
+    detector: Detector
+    rollout: Rollout
+    competence: Sample
+    wiring: Sample
+    mpc: Mpc
+    reactive: Reactive
+    disconnected: Disconnected
+    gate: Gate
+    videos: Videos
+    probes: Probes
+    corruption: Sweep
+    convergence: Convergence
+    adaptive: Adaptive
+    steering: Steering
+    universal: Universal
+    coupling: AtBudget
+    examples: Examples
+    semantic: Semantic
+    tour: Tour
+
+    @model_validator(mode="after")
+    def _universal_is_fitted(self) -> Self:
+        if unfitted := sorted({*self.reactive.universal_epsilons} - {*self.universal.epsilons}):
+            raise ValueError(
+                f"reactive.universal_epsilons: add {unfitted} to `universal.epsilons` too."
+            )
+        return self
