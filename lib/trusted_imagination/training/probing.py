@@ -1,30 +1,42 @@
 """Take probes from the scripted expert's episodes."""
 
-from collections.abc import Sequence
+import itertools
 
 import numpy as np
 
 from trusted_imagination import workers
 from trusted_imagination.episodes.play import Eyes, Run, to_levels
 from trusted_imagination.probes import SEED, Probe
-from trusted_imagination.sim.tasks import ACTION_LEVELS, IMAGE_SIZE
-from trusted_imagination.training import expert
+from trusted_imagination.sim.tasks import ACTION_LEVELS, IMAGE_SIZE, MAX_STEPS, instruction
 from trusted_imagination.training.demonstrations import CHUNK
+from trusted_imagination.training.expert import advise
+from trusted_imagination.training.plans import LESSONS
+
+# How far through its episode each start's probe is taken. In the three earliest the hand has yet
+# to commit to an object, so another instruction changes what comes next. The order is mixed, so
+# that the first few starts are already a spread.
+FRACTIONS = (0.03, 0.55, 0.25, 0.85, 0.0, 0.4, 0.7, 0.06, 0.15, 0.95)
 
 
-def _take(moment: tuple[int, int, int]) -> Probe:
-    task, start, step = moment
-    run, levels = Run(task, start, SEED, Eyes(IMAGE_SIZE, history=0)), []
-    for now in range(step + CHUNK):
-        if now == step:
-            seen = (run.scene.state, *run.look())
-        levels.append(to_levels(expert.advise(run.scene).action))
-        run.scene.step(levels[-1] / ACTION_LEVELS)
+def take_probe(task: int, start: int) -> Probe:
+    """In a worker: play the episode to learn its length, then replay it up to the moment."""
+    eyes, lesson = Eyes(IMAGE_SIZE, history=0), LESSONS[instruction(task)]
+    scene, levels = Run(task, start, SEED, eyes).scene, []
+    for _ in range(MAX_STEPS):
+        levels.append(to_levels(advise(scene, lesson).action))
+        if scene.step(levels[-1] / ACTION_LEVELS):
+            break
+    else:
+        raise RuntimeError(f"The expert fails task {task} from start {start}.")
     taken = np.array(levels, dtype=np.int8)
-    return Probe(task, start, taken[:step], taken[step:], *seen)
+    step = CHUNK * round(FRACTIONS[start % len(FRACTIONS)] * (len(taken) // CHUNK - 1))
+    run = Run(task, start, SEED, eyes)
+    pixels, proprio = run.replay(taken[:step] / ACTION_LEVELS, CHUNK)
+    before, after = taken[:step], taken[step : step + CHUNK]
+    return Probe(task, start, before, after, run.scene.state, pixels, proprio)
 
 
-def take_probes(moments: Sequence[tuple[int, int, int]]) -> list[Probe]:
-    """One probe for each (task, start, step)."""
-    done = dict(workers.run(_take, moments))
-    return [done[moment] for moment in moments]
+def take_probes(tasks: list[int], starts: int) -> list[Probe]:
+    """One probe from each of the first `starts` starts of each task."""
+    jobs = list(itertools.product(tasks, range(starts)))
+    return workers.ordered(lambda job: take_probe(*job), jobs, group=lambda job: job[0])
