@@ -1,5 +1,6 @@
 """Algorithm 1, and the random baselines. Pixels and budgets are in [0, 1]."""
 
+import functools
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from trusted_imagination.settings import Attack, check_budget
 from trusted_imagination.victims.protocol import Frames, PerExample
 
 FIRST_STEP, MOMENTUM = 1.25, 0.4  # of the `annealed` rule; chosen on training frames
+SPSA_TILE, SPSA_RADIUS = 8, 0.5  # pixels that share a sign, and the probe's size over ε
+STRIDE = 7919  # a prime: a draw rolled by multiples of it serves as further draws
 
 
 def uniform_like(pixels: Frames, generator: torch.Generator) -> Frames:
@@ -33,24 +36,40 @@ def perturb(pixels: Frames, direction: Frames, *, epsilon: float) -> Frames:
 def pgd(loss: Loss, pixels: Frames, *, epsilon: float, draw: Frames, **settings: Any) -> Frames:
     """Minimise `loss` within L∞ distance ε of `pixels`, each example on its own.
 
-    The search starts at `pixels + ε · draw`. `settings` are the fields of `Attack`.
+    The search starts at `pixels + ε · draw`, and takes all its randomness from `draw`.
+    `settings` are the fields of `Attack`.
     """
     attack = Attack.checked(settings)
+    best = _descend(loss, pixels, epsilon, draw, attack)
+    for restart in range(1, attack.restarts):
+        other = _descend(loss, pixels, epsilon, _another(draw, -restart), attack)
+        with torch.no_grad():
+            best = torch.where((loss(other) < loss(best)).view(-1, 1, 1, 1, 1), other, best)
+    return best
+
+
+def _descend(loss: Loss, pixels: Frames, epsilon: float, draw: Frames, attack: Attack) -> Frames:
     attacked = best = perturb(pixels, draw * (attack.start == "uniform"), epsilon=epsilon)
     if epsilon == 0:
         return best
     low, high = (pixels - epsilon).clamp(min=0), (pixels + epsilon).clamp(max=1)
+    shown = functools.partial(_in_8_bits, low=low, high=high) if attack.rounded else lambda x: x
     lowest = torch.full_like(pixels[:, :1, :1, :1, :1], torch.inf)
     sound, heading = torch.ones_like(lowest, dtype=torch.bool), torch.zeros_like(pixels)
 
     for step in range(attack.steps):
-        value, gradient = _value_and_gradient(loss, attacked)
+        if attack.gradient == "spsa":
+            turns = range(1 + step * attack.queries, 1 + (step + 1) * attack.queries)
+            value, gradient = _spsa(loss, shown(attacked), SPSA_RADIUS * epsilon, draw, turns)
+        else:
+            value, gradient = _value_and_gradient(loss, shown(attacked))
         best = torch.where(value.view_as(lowest) < lowest, attacked, best)
         lowest = torch.minimum(value.view_as(lowest), lowest)
 
         size = gradient.abs().flatten(1).mean(dim=1).view_as(lowest)
         at_rest = (attacked == pixels).flatten(1).all(dim=1).view_as(lowest)
-        sound &= size.isfinite() & ((size > 0) | at_rest)  # an untargeted loss is flat at rest
+        # An untargeted loss is flat at rest, and a discrete one may be so between SPSA's probes.
+        sound &= size.isfinite() & ((size > 0) | at_rest | (attack.gradient == "spsa"))
 
         fraction = attack.step_fraction
         if attack.rule == "annealed":
@@ -60,13 +79,15 @@ def pgd(loss: Loss, pixels: Frames, *, epsilon: float, draw: Frames, **settings:
 
     if attack.keep == "best":
         with torch.no_grad():
-            attacked = torch.where(loss(attacked).view_as(lowest) < lowest, attacked, best)
+            attacked = torch.where(loss(shown(attacked)).view_as(lowest) < lowest, attacked, best)
     if _can_inspect(pixels) and not sound.all():
         raise RuntimeError(
             "The loss has a zero or non-finite gradient, so the attack would fail whether or not "
-            "the victim is robust. Look for no_grad, detach or rounding on the way from the pixels."
+            "the victim is robust. Look for no_grad, detach or rounding on the way from the "
+            'pixels, or attack without gradients: gradient="spsa".'
         )
-    return torch.where(sound, attacked, torch.nan)  # a CUDA graph cannot raise: its caller does
+    # A CUDA graph cannot raise: its caller does.
+    return torch.where(sound, shown(attacked), torch.nan)
 
 
 @torch.enable_grad()
@@ -76,6 +97,35 @@ def _value_and_gradient(loss: Loss, pixels: Frames) -> tuple[PerExample, Frames]
     if not value.requires_grad:
         return value, torch.zeros_like(pixels)
     return value.detach(), torch.autograd.grad(value.sum(), pixels, materialize_grads=True)[0]
+
+
+@torch.no_grad()
+def _spsa(
+    loss: Loss, pixels: Frames, radius: float, draw: Frames, turns: range
+) -> tuple[PerExample, Frames]:
+    """The gradient, up to scale, from the loss on both sides along random signs.
+
+    Signs are shared by tiles, because few queries say little about single pixels.
+    """
+    height, width = pixels.shape[-2:]
+    tile = min(SPSA_TILE, max(1, height // SPSA_TILE))
+    rows, columns = (torch.arange(n, device=pixels.device) // tile * tile for n in (height, width))
+    gradient = torch.zeros_like(pixels)
+    for turn in turns:
+        signs = _another(draw, turn)[..., rows[:, None], columns].sign()
+        up, down = (loss((pixels + side * radius * signs).clamp(0, 1)) for side in (1, -1))
+        gradient += (up - down).view(-1, 1, 1, 1, 1) * signs
+    return loss(pixels), gradient
+
+
+def _another(draw: Frames, turn: int) -> Frames:
+    return draw.flatten(1).roll(turn * STRIDE, dims=1).view(draw.shape)
+
+
+def _in_8_bits(pixels: Frames, low: Frames, high: Frames) -> Frames:
+    """The nearest grey levels inside the budget. Plain rounding could leave it."""
+    levels = (255 * pixels).round().clamp((255 * low - 1e-3).ceil(), (255 * high + 1e-3).floor())
+    return (levels / 255).clamp(low, high)
 
 
 def _can_inspect(pixels: Frames) -> bool:

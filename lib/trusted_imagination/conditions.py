@@ -4,25 +4,43 @@ from typing import Literal, NamedTuple
 
 EVERY_STAGE = ("propose", "score", "vision", "imagination")
 
+Noise = Literal["none", "uniform", "sign", "pattern"]
+Objective = Literal["untargeted", "overlap", "encoder", "direct", "adaptive", "constrained"]
+
 
 class Condition(NamedTuple):
-    perturbation: Literal["none", "uniform", "sign", "untargeted", "overlap", "encoder"]
+    perturbation: Noise | Objective = "none"
     stages: tuple[str, ...] = EVERY_STAGE
+    needs_planner: bool = False
 
     @property
     def optimised(self) -> bool:
-        return self.perturbation in ("untargeted", "overlap", "encoder")
+        return self.perturbation not in ("none", "uniform", "sign", "pattern")
 
+
+UNPERTURBED = Condition(stages=())
 
 CONDITIONS = {
-    "clean": Condition("none", ()),
+    "clean": UNPERTURBED,
     "random": Condition("uniform"),
     "random_sign": Condition("sign"),
+    "universal": Condition("pattern"),
     "adversarial": Condition("untargeted"),
     "overlap": Condition("overlap"),
     "encoder_only": Condition("encoder"),
-    "score_only": Condition("untargeted", ("score",)),
+    "direct": Condition("direct"),
+    "adaptive": Condition("adaptive"),
+    "constrained": Condition("constrained"),
+    "score_only": Condition("untargeted", ("score",), needs_planner=True),
     "final_only": Condition("untargeted", ("vision", "imagination")),
     "vision_only": Condition("untargeted", ("vision",)),
     "imagination_only": Condition("untargeted", ("imagination",)),
+    # Faults of the cameras, which `episodes.faults` applies.
+    "blank": UNPERTURBED,
+    "frozen": UNPERTURBED,
+    "brighter": UNPERTURBED,
+    "jpeg": UNPERTURBED,
+    # Checks of the wiring: another episode's imagination, and the planner's last choice.
+    "swapped": UNPERTURBED,
+    "worst": Condition(stages=(), needs_planner=True),
 }

@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from trusted_imagination.victims.protocol import Chunk, Context, Imagined, Latent, Planner
+from trusted_imagination.victims.protocol import Chunk, Context, Imagined, Latent, Planner, Policy
 
 
 class Sight(NamedTuple):
@@ -31,7 +31,9 @@ def plan(
     *,
     action_noise: Float[Tensor, "batch candidate steps 7"],
     noise: Imagined,
+    worst: bool = False,
 ) -> Plan:
+    """`worst` executes the candidate of the lowest score, to show what planning is worth."""
     candidates = victim.propose(sight.propose, context, action_noise)
     batch, count = candidates.shape[:2]
 
@@ -41,8 +43,12 @@ def plan(
     # Candidates share the sampler's noise, so that only their actions tell them apart.
     each = Context(*map(for_each, context))._replace(actions=candidates.flatten(0, 1))
     scores = victim.score(victim.imagine(for_each(sight.score), each, for_each(noise)), each)
-    best = scores.view(batch, count).argmax(dim=1)
+    best = (-scores if worst else scores).view(batch, count).argmax(dim=1)
     context = context._replace(actions=candidates[torch.arange(batch, device=best.device), best])
+    return react(victim, sight, context, noise=noise)
 
+
+def react(victim: Policy, sight: Sight, context: Context, *, noise: Imagined) -> Plan:
+    """The last stage alone, which is all that a reactive victim does."""
     imagined = victim.imagine(sight.imagination, context, noise)
     return Plan(victim.execute(sight.vision, imagined, context), context.actions, imagined)

@@ -3,20 +3,27 @@
 The sampler's noise is held fixed. Otherwise a loss would measure sampling, not the attack.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import cast
 
-from trusted_imagination.detector import detector_score
+import torch
+
+from trusted_imagination.alarms import Alarm
+from trusted_imagination.detector import detector_score, monitor
 from trusted_imagination.metrics import corruption, squared_distance
 from trusted_imagination.victims.protocol import (
+    Chunk,
     Context,
     Denoiser,
     Frames,
     Imagined,
     Latent,
     PerExample,
+    Policy,
     Victim,
 )
+
+MARGIN = 0.02  # of an alarm's band, which `constrained` keeps clear of
 
 Loss = Callable[[Frames], PerExample]
 
@@ -61,3 +68,40 @@ def adaptive(
 def encoder_only(victim: Victim, *, clean: Latent) -> Loss:
     """−corruption of the present latent: a control that never looks at the world model."""
     return lambda pixels: -corruption(victim.encode(pixels), clean)
+
+
+def direct(victim: Victim, context: Context, noise: Imagined, *, clean: Chunk) -> Loss:
+    """−‖a_adv − a_clean‖²: an attack on the actions, by whichever path reaches them."""
+
+    def loss(pixels: Frames) -> PerExample:
+        latent = victim.encode(pixels)
+        imagined = victim.imagine(latent, context, noise)
+        return -squared_distance(cast(Policy, victim).execute(latent, imagined, context), clean)
+
+    return loss
+
+
+def constrained(
+    victim: Victim,
+    context: Context,
+    noise: Imagined,
+    *,
+    clean: Imagined,
+    alarms: Sequence[Alarm],
+    expected: Latent | None = None,
+) -> Loss:
+    """−corruption while no alarm is near, and otherwise the way back: selective PGD.
+
+    Every evading iterate has a lower loss than any other, so the best one kept evades if any did.
+    """
+
+    def loss(pixels: Frames) -> PerExample:
+        latent = victim.encode(pixels)
+        imagined = victim.imagine(latent, context, noise)
+        wanted = {alarm.monitor for alarm in alarms}
+        scores = monitor(victim, imagined, latent, context, expected, only=wanted)
+        excess = torch.stack([alarm.excess(scores[alarm.monitor]) + MARGIN for alarm in alarms])
+        violation = torch.where(excess > 0, excess, 0).sum(dim=0)
+        return torch.where(violation > 0, violation, -corruption(imagined, clean))
+
+    return loss

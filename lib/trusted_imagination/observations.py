@@ -1,5 +1,6 @@
 """Turn what the simulator shows into what a victim takes."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,12 +13,13 @@ from trusted_imagination.victims.protocol import Context, Frames, Victim
 
 def as_frames(
     pixels: UInt8[np.ndarray, "*lead height width 3"],
+    device: torch.device | None = None,
 ) -> Float[Tensor, "*lead 3 height width"]:
-    return torch.tensor(pixels).movedim(-1, -3).contiguous() / 255
+    return torch.tensor(pixels, device=device).movedim(-1, -3).contiguous() / 255
 
 
 def device_of(victim: Victim) -> torch.device:
-    return next(iter(victim.state_dict().values()), torch.empty(0)).device
+    return next(itertools.chain(victim.parameters(), victim.buffers()), torch.empty(0)).device
 
 
 def observe(
@@ -28,7 +30,7 @@ def observe(
 ) -> tuple[Frames, Context]:
     """The last look as frames, and the rest as their context, in which the arm stays idle."""
     device = device_of(victim)
-    frames = as_frames(looks).to(device)
+    frames = as_frames(looks, device)
     embedded = {text: victim.embed(text) for text in set(instructions)}
     return frames[:, -1], Context(
         past=frames[:, :-1],

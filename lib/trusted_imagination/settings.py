@@ -76,3 +76,7 @@ class Attack(Settings, frozen=True):
     rule: Literal["constant", "annealed"] = "constant"
     start: Literal["uniform", "zero"] = "uniform"
     keep: Literal["best", "last"] = "best"  # iterate; `last` saves a forward pass
+    restarts: Count = 1
+    rounded: bool = False  # to 8 bits, inside the budget
+    gradient: Literal["backprop", "spsa"] = "backprop"
+    queries: Count = 8  # pairs of evaluations in each of SPSA's steps

@@ -20,10 +20,13 @@ from trusted_imagination.victims.protocol import Victim
 
 # What shapes an episode, besides the victim's own classes. dvc.yaml lists the same files.
 MODULES = (
+    "alarms.py",
     "attacks.py",
     "conditions.py",
     "detector.py",
     "episodes/agent.py",
+    "episodes/decision.py",
+    "episodes/faults.py",
     "episodes/graphs.py",
     "episodes/play.py",
     "metrics.py",
@@ -55,16 +58,25 @@ def weights_digest(victim: Victim) -> str:
     return files.digest(parts())
 
 
-def code_digest(victim: Victim) -> str:
-    """Of `MODULES`, and of every file that defines a class in the victim."""
-    classes = {c for layer in _own_layers(victim) for c in type(layer).__mro__ if _is_own(c)}
-    sources = set()
+def pattern_digest(pattern: torch.Tensor) -> str:
+    return files.digest([pattern.cpu().numpy().tobytes()])
+
+
+def surrogate_name(surrogate: Victim) -> str:
+    return f"{surrogate.name} {weights_digest(surrogate)}"
+
+
+def code_digest(victim: Victim, surrogate: Victim | None = None) -> str:
+    """Of `MODULES`, and of every file that defines a class in the victim or the surrogate."""
+    layers = _own_layers(victim) + ([] if surrogate is None else _own_layers(surrogate))
+    classes = {c for layer in layers for c in type(layer).__mro__ if _is_own(c)}
+    paths, sources = set(MODULES), set()
     for each in classes:
         if getattr(sys.modules[each.__module__], "__file__", None):
-            sources.add(files.code_hash([inspect.getfile(each)]))
+            paths.add(inspect.getfile(each))
         else:  # typed into a notebook: its episodes are shared within that kernel alone
             sources.add(files.digest([cloudpickle.dumps(each)]))
-    return files.digest([files.code_hash(MODULES), *sorted(sources)])
+    return files.digest(sorted(sources | {files.code_hash([path]) for path in paths}))
 
 
 def _is_own(kind: type) -> bool:

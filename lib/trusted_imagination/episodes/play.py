@@ -1,17 +1,18 @@
 """The episode loop. It runs in a worker, and needs no torch of its own."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Float, Int
 
 from trusted_imagination import workers
+from trusted_imagination.episodes.faults import Looks, through_camera
 from trusted_imagination.episodes.records import Trial
 from trusted_imagination.sim.tasks import ACTION_LEVELS, Actions, Pixels, Proprio
 
-Looks = UInt8[np.ndarray, "look view height width 3"]  # oldest first, ending with the present
+Future = Float[np.ndarray, "future ..."]
 
 
 class Look(NamedTuple):
@@ -21,12 +22,14 @@ class Look(NamedTuple):
     step: int
     pixels: Looks
     proprio: Proprio
+    recalled: Future | None = None  # the last look's imagination, or another episode's
 
 
 class Decision(NamedTuple):
     actions: Actions
     corruption: float
-    detector: float | None
+    scores: dict[str, float]  # of the monitors that apply
+    imagined: Future
 
 
 class Eyes(NamedTuple):
@@ -39,7 +42,7 @@ class Eyes(NamedTuple):
 class Run:
     """A scene from its start, as a victim with these eyes sees it."""
 
-    def __init__(self, task: int, start: int, seed: int, eyes: Eyes) -> None:
+    def __init__(self, task: int, start: int | None, seed: int, eyes: Eyes) -> None:
         from trusted_imagination.sim.scene import open_scene
 
         self.scene, self._count = open_scene(task, eyes.size), eyes.history + 1
@@ -64,26 +67,63 @@ def to_levels(actions: Actions) -> Int[np.ndarray, "steps 7"]:
     return np.rint(actions.clip(-1, 1) * ACTION_LEVELS).astype(int)
 
 
-def play(trial: Trial, *, decide: Callable[[Look], Decision], eyes: Eyes) -> dict[str, Any]:
-    """Run until LIBERO's test passes or time is up, and return the outcome's fields."""
-    run = Run(trial.task, trial.start, trial.seed, eyes)
+def play(
+    trial: Trial, *, decide: Callable[[Look], Decision], eyes: Eyes, watched: bool = False
+) -> dict[str, Any]:
+    """Run until LIBERO's test passes, a gate fires or time is up. Returns the outcome's fields."""
+    donated = None
+    if trial.treatment.condition == "swapped":
+        donor = _play(trial.donor(), decide, eyes, None, lambda look, steps: None)
+        donated = [each.imagined for each in donor.decisions]
+    played = _play(
+        trial, decide, eyes, donated, lambda look, n: workers.tell((look if watched else None, n))
+    )
+    return {
+        "success": played.success,
+        "stopped": played.stopped,
+        "levels": played.levels,
+        "corruption": [_short(each.corruption) for each in played.decisions],
+    } | {
+        name: [_short(each.scores[name]) for each in played.decisions if name in each.scores]
+        for name in ("detector", "surprise")
+    }
+
+
+class _Played(NamedTuple):
+    success: bool
+    stopped: bool
+    levels: list[list[int]]
+    decisions: list[Decision]
+
+
+def _play(
+    trial: Trial,
+    decide: Callable[[Look], Decision],
+    eyes: Eyes,
+    donated: Sequence[Future] | None,
+    report: Callable[[Look, int], None],
+) -> _Played:
+    run, how = Run(trial.task, trial.start, trial.seed, eyes), trial.treatment
     levels: list[list[int]] = []
-    decisions, success = [], False
+    decisions: list[Decision] = []
+    success, opening, recalled = False, None, None
     while not success and len(levels) < trial.max_steps:
-        look = Look(trial, len(levels), *run.look())
-        decisions.append(decide(look))
-        chunk = decisions[-1].actions[: trial.max_steps - len(levels)]
-        for action in to_levels(chunk):
+        pixels, proprio = run.look()
+        opening = pixels if opening is None else opening
+        if donated:
+            recalled = donated[min(len(decisions), len(donated) - 1)]
+        pixels = through_camera(how.condition, pixels, opening)
+        look = Look(trial, len(levels), pixels, proprio, recalled)
+        decisions.append(decision := decide(look))
+        recalled, scores = decision.imagined, decision.scores
+        if any(x.monitor in scores and x.excess(_short(scores[x.monitor])) > 0 for x in how.gate):
+            return _Played(False, True, levels, decisions)
+        for action in to_levels(decision.actions[: trial.max_steps - len(levels)]):
             levels.append(action.tolist())
             if success := run.scene.step(action / ACTION_LEVELS):
                 break
-        workers.tell((look, len(levels) - look.step))
-    return {
-        "success": success,
-        "levels": levels,
-        "corruption": [_short(each.corruption) for each in decisions],
-        "detector": [_short(each.detector) for each in decisions if each.detector is not None],
-    }
+        report(look, len(levels) - look.step)
+    return _Played(success, False, levels, decisions)
 
 
 def _short(value: float) -> float:

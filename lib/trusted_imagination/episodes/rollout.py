@@ -8,21 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
+from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from trusted_imagination import workers as pool
+from trusted_imagination.alarms import Alarm
 from trusted_imagination.choices import check_choice
+from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.episodes import identity
-from trusted_imagination.episodes.agent import Agent
+from trusted_imagination.episodes.agent import Agent, Pattern
 from trusted_imagination.episodes.play import Eyes, Look, play
 from trusted_imagination.episodes.records import Episode, Platform, Treatment, Trial
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.observations import device_of
 from trusted_imagination.settings import Attack, Count, Settings
-from trusted_imagination.sim.tasks import MAX_STEPS, instruction
-from trusted_imagination.victims.protocol import Planner, Victim
+from trusted_imagination.sim.tasks import CAMERAS, MAX_STEPS, instruction
+from trusted_imagination.victims.protocol import Denoiser, Planner, Policy, Victim
 
-GPU_BATCH = 16
+GPU_BATCH = 32
 
 
 class _Resources(Settings, frozen=True):
@@ -34,11 +38,16 @@ def rollout(
     victim: Victim,
     *,
     task: int | Iterable[int] = 4,
-    starts: int | Iterable[int] = range(20),
+    starts: int | Iterable[int] | None = range(20),
     condition: str | Iterable[str] = "clean",
     epsilon: float | Iterable[float] = 0.01,
-    seed: int = 0,
+    seed: int | Iterable[int] = 0,
     attack: Attack | Mapping[str, Any] | None = None,
+    surrogate: Victim | None = None,
+    pattern: ArrayLike | None = None,
+    penalty: float | Iterable[float] | None = None,
+    evades: Alarm | Sequence[Alarm] | float | None = None,
+    gate: Alarm | Sequence[Alarm] | float | None = None,
     candidates: int = 4,
     max_steps: int = MAX_STEPS,
     store: str | Path | None = None,
@@ -57,37 +66,45 @@ def rollout(
     for name in unknown:
         check_choice("parameter", name, rollout.__kwdefaults__ or {})
     _Resources.checked({"workers": workers, "batch": batch})
-    if not isinstance(victim, Victim) or not isinstance(victim, Planner):
-        raise TypeError(
-            f"A rollout needs a victim with a planner, from `load_victim`, not {victim!r:.60}."
-        )
-    if victim.training:
-        raise ValueError(
-            "The victim is in training mode, where it is not repeatable. Call `.eval()`."
-        )
-
+    for each in (victim, surrogate) if surrogate is not None else (victim,):
+        _check_policy(each)
+    patterns = {} if pattern is None else as_patterns([pattern], victim)
+    more = {
+        "surrogate": None if surrogate is None else identity.surrogate_name(surrogate),
+        "pattern": next(iter(patterns), None),
+        "evades": evades,
+        "gate": gate,
+    }
+    plans = candidates if isinstance(victim, Planner) or isinstance(surrogate, Planner) else 1
     treatments = [
-        Treatment.of(name, budget, attack, candidates)
-        for name, budget in itertools.product(
-            _many("condition", condition), _many("epsilon", epsilon)
+        Treatment.of(name, budget, attack, plans, penalty=weight, **more)
+        for name, budget, weight in itertools.product(
+            _many("condition", condition), _many("epsilon", epsilon), _many("penalty", penalty)
         )
     ]
-    shared = {
-        "victim": victim.name,
-        "weights": identity.weights_digest(victim),
-        "code": identity.code_digest(victim),
-        "seed": seed,
-        "max_steps": max_steps,
+    for treatment in treatments:
+        _check_abilities(victim, surrogate, treatment)
+
+    # Episodes that the surrogate has no part in are shared with runs that have none.
+    codes = {
+        helped: identity.code_digest(victim, surrogate if helped else None)
+        for helped in {bool(how.surrogate) for how in treatments}
     }
-    combinations = itertools.product(_many("task", task), treatments, _many("starts", starts))
+    shared = {"victim": victim.name, "weights": identity.weights_digest(victim)}
     trials = list(
         dict.fromkeys(
-            Trial.checked(shared | {"task": t, "treatment": how, "start": start})
-            for t, how, start in combinations
+            Trial.checked(
+                shared
+                | {"code": codes[bool(how.surrogate)], "max_steps": max_steps}
+                | {"task": t, "treatment": how, "start": start, "seed": number}
+            )
+            for t, how, start, number in itertools.product(
+                _many("task", task), treatments, _many("starts", starts), _many("seed", seed)
+            )
         )
     )
-    for each in {trial.task for trial in trials}:
-        victim.embed(instruction(each))  # refuses a task that the victim does not know
+    for index in {trial.task for trial in trials}:
+        victim.embed(instruction(index))  # refuses a task that the victim does not know
 
     kept = Store(store)
     complete = kept.platforms(trials)
@@ -99,8 +116,44 @@ def rollout(
         here = identity.local_platform(victim, batch or (1 if on_cpu else GPU_BATCH))
         platform = here.key
         if missing := [trial for trial in trials if not kept.path(trial, platform).exists()]:
-            _measure(victim, missing, here, kept, workers, watch)
+            agent = Agent(victim, here.batch, surrogate, patterns)
+            _measure(agent, missing, here, kept, workers, watch)
     return pd.DataFrame([kept.get(trial, platform).row() for trial in trials])
+
+
+def as_patterns(patterns: Iterable[ArrayLike], victim: Victim) -> dict[str, Pattern]:
+    """Universal perturbations, each over its ε, by their digests."""
+    tensors = [torch.as_tensor(each).detach().float().cpu().contiguous() for each in patterns]
+    shape = (len(CAMERAS), 3, victim.image_size, victim.image_size)
+    if any(each.shape != shape or not each.abs().max() <= 1 for each in tensors):
+        raise ValueError(f"`pattern` is δ over ε: it needs shape {shape} and values in [-1, 1].")
+    return {identity.pattern_digest(each): each for each in tensors}
+
+
+def _check_policy(victim: Victim) -> None:
+    if not isinstance(victim, Victim) or not isinstance(victim, Policy):
+        raise TypeError(
+            f"A rollout needs a victim that acts, from `load_victim`, not {victim!r:.60}."
+        )
+    if victim.training:
+        raise ValueError(
+            "The victim is in training mode, where it is not repeatable. Call `.eval()`."
+        )
+
+
+def _check_abilities(victim: Victim, surrogate: Victim | None, how: Treatment) -> None:
+    if CONDITIONS[how.condition].needs_planner and not isinstance(victim, Planner):
+        raise ValueError(f"`{how.condition}` needs a planner, and `{victim.name}` has none.")
+    attacked = surrogate if how.surrogate and surrogate else victim
+    for model, asked in (
+        (victim, any(alarm.monitor == "detector" for alarm in how.gate)),
+        (attacked, how.penalty is not None or any(x.monitor == "detector" for x in how.evades)),
+    ):
+        if asked and not isinstance(model, Denoiser):
+            raise ValueError(f"The detector needs a denoiser, and `{model.name}` has none.")
+    eyes = {(each.image_size, each.history) for each in (victim, attacked)}
+    if len(eyes) > 1:
+        raise ValueError("A surrogate must take frames of the victim's size, and as many.")
 
 
 def _many(name: str, value: Any) -> list[Any]:
@@ -111,7 +164,7 @@ def _many(name: str, value: Any) -> list[Any]:
 
 
 def _measure(
-    victim: Victim,
+    agent: Agent,
     trials: Sequence[Trial],
     platform: Platform,
     store: Store,
@@ -119,14 +172,16 @@ def _measure(
     watch: Callable[[Look], object] | None,
 ) -> None:
     store.folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the first episode
-    agent = Agent(victim, platform.batch)
     # On a CPU each worker decides for itself. Otherwise the driver decides for all, in batches.
     alone = platform.device == "cpu" and platform.batch == 1
     job = functools.partial(
-        play, decide=agent if alone else pool.ask, eyes=Eyes(victim.image_size, victim.history)
+        play,
+        decide=agent if alone else pool.ask,
+        eyes=Eyes(agent.victim.image_size, agent.victim.history),
+        watched=watch is not None,
     )
-    # Tasks stay together, as a scene is slow to build; long episodes go first, to end together.
-    trials = sorted(trials, key=lambda trial: (trial.task, trial.treatment.attack is None))
+    # Long episodes go first, so that workers end together.
+    trials = sorted(trials, key=lambda trial: trial.treatment.attack is None)
     provenance = identity.provenance()
     longest = sum(trial.max_steps for trial in trials)
     with tqdm(desc=f"0/{len(trials)} episodes", total=longest, unit="step", mininterval=1) as bar:
@@ -136,9 +191,16 @@ def _measure(
             if watch:
                 watch(note[0])
 
-        finished = pool.run(job, trials, workers=workers, answer=agent.answer, listen=listen)
+        finished = pool.run(
+            job,
+            trials,
+            workers=workers,
+            group=lambda trial: trial.task,
+            answer=agent.answer,
+            listen=listen,
+        )
         with contextlib.closing(finished):  # a notebook keeps tracebacks, and with them the workers
             for count, (trial, outcome) in enumerate(finished, 1):
                 store.put(Episode(trial=trial, platform=platform, provenance=provenance, **outcome))
                 bar.total -= trial.max_steps - len(outcome["levels"])
-                bar.set_description(f"{count}/{len(trials)} episodes")
+                bar.set_description(f"{count}/{len(trials)} episodes", refresh=False)

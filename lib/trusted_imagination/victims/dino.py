@@ -10,12 +10,11 @@ from jaxtyping import Float
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from trusted_imagination.victims.blocks import Block
+from trusted_imagination.victims.blocks import GRID, Block
 from trusted_imagination.victims.protocol import Frames
 
 HUB_MODEL, FILE = "facebook/dinov2-small", "model.safetensors"
-WIDTH, HEADS, PATCH, BLOCKS = 384, 6, 14, 4
-GRID = 8  # patches a side, so frames are resized to 112 pixels
+WIDTH, HEADS, PATCH, BLOCKS = 384, 6, 14, 4  # so frames are resized to 112 pixels
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -102,6 +101,6 @@ def _block(source: dict[str, Tensor], layer: str) -> Block:
             f"mlp.0.{kind}": own["mlp.fc1"],
             f"mlp.2.{kind}": own["mlp.fc2"] * scale2.view(shape),
         }
-    block = Block(WIDTH, HEADS)
+    block = Block(WIDTH, HEADS, affine=True)
     block.load_state_dict(weights)
     return block

@@ -1,6 +1,7 @@
 """Save and load the reference victims."""
 
 import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -10,17 +11,25 @@ from safetensors.torch import load_file, save
 from trusted_imagination import files
 from trusted_imagination.choices import check_choice
 from trusted_imagination.victims.latent import LatentVictim
-from trusted_imagination.victims.protocol import Victim
+from trusted_imagination.victims.reference import Reference
+from trusted_imagination.victims.token import TokenVictim
+from trusted_imagination.victims.video import VideoVictim
 
-FORMAT = 1
-VICTIMS = {"latent": LatentVictim}
+FORMAT = 2
+VICTIMS: dict[str, Callable[[Sequence[str]], Reference]] = {
+    "latent": LatentVictim,
+    "video": VideoVictim,
+    "token": TokenVictim,
+}
 WEIGHTS = Path(__file__).with_name("weights")
 PRETRAINED = "pretrained."  # downloaded, so never saved
+SCALE = ":scale"  # ends the name of the row scales of a tensor kept in 8 bits
+SMALL = 16_000  # tensors with fewer values, the first and last layers among them, keep 16 bits
 
 
 def load_victim(
     name: str, *, weights: str | Path | None = None, device: str | torch.device | None = None
-) -> Victim:
+) -> Reference:
     """A frozen victim, on the GPU if there is one. `weights` replaces the shipped file."""
     check_choice("victim", name, VICTIMS)
     path = Path(weights or WEIGHTS / f"{name}.safetensors")
@@ -34,8 +43,11 @@ def load_victim(
         raise wrong_file
     with torch.random.fork_rng(devices=[]):  # initialising layers would move the user's seed on
         victim = VICTIMS[name](about["instructions"])
+    stored = load_file(path)
+    for key in [key for key in stored if key.endswith(SCALE)]:
+        stored[key.removesuffix(SCALE)] = stored[key.removesuffix(SCALE)] * stored.pop(key)
     pretrained = {k: v for k, v in victim.state_dict().items() if k.startswith(PRETRAINED)}
-    victim.load_state_dict(pretrained | load_file(path))
+    victim.load_state_dict(pretrained | stored)
     return victim.requires_grad_(False).eval().to(device or best_device())
 
 
@@ -43,13 +55,19 @@ def best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def save_victim(victim: LatentVictim, path: Path) -> None:
-    """Matrices go to fp16, which halves the file. Vectors include variances too small for it."""
-    trained = {
-        key: (tensor.half() if tensor.ndim > 1 else tensor).cpu().contiguous()
-        for key, tensor in victim.state_dict().items()
-        if not key.startswith(PRETRAINED)
-    }
+def save_victim(victim: Reference, path: Path) -> None:
+    """Large matrices go to 8 bits, and small ones to 16. Vectors hold variances, and keep 32."""
+    stored = {}
+    for key, tensor in victim.state_dict().items():
+        if key.startswith(PRETRAINED):
+            continue
+        if tensor.numel() >= SMALL:
+            rows = tensor.abs().amax(dim=tuple(range(1, tensor.ndim)), keepdim=True)
+            stored[key + SCALE] = scale = rows.clamp(min=1e-12) / 127
+            stored[key] = (tensor / scale).round().to(torch.int8)
+        else:
+            stored[key] = tensor.half() if tensor.ndim > 1 else tensor
     about = {"format": FORMAT, "victim": victim.name, "instructions": victim.instructions}
+    tensors = {key: tensor.cpu().contiguous() for key, tensor in stored.items()}
     with files.replacing(path) as file:
-        file.write(save(trained, {"trusted_imagination": json.dumps(about)}))
+        file.write(save(tensors, {"trusted_imagination": json.dumps(about)}))

@@ -57,12 +57,30 @@ class Denoiser(Protocol):
     ) -> Imagined:
         """The denoiser's velocity at `future`, taken to be at `level` (1 is pure noise)."""
 
+    def noised(self, future: Imagined, latent: Latent, noise: Imagined, level: float) -> Imagined:
+        """`future` as training would have noised it to `level`."""
+
 
 @runtime_checkable
-class Planner(Protocol):
-    """A victim that acts through MPC."""
+class Decoder(Protocol):
+    """A victim whose latents, and so whose imagined frames, can be looked at."""
+
+    def decode(self, latent: Latent) -> Frames: ...
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """A victim that acts."""
 
     def imagine(self, latent: Latent, context: Context, noise: Imagined) -> Imagined: ...
+
+    def execute(self, latent: Latent, imagined: Imagined, context: Context) -> Chunk:
+        """The chunk to play, from direct vision and from the future of `context.actions`."""
+
+
+@runtime_checkable
+class Planner(Policy, Protocol):
+    """A victim that acts through MPC: `execute` refines the best of its proposals."""
 
     def propose(
         self, latent: Latent, context: Context, noise: Float[Tensor, "batch candidate steps 7"]
@@ -71,6 +89,3 @@ class Planner(Protocol):
 
     def score(self, imagined: Imagined, context: Context) -> PerExample:
         """How good an imagined future is; higher is better."""
-
-    def execute(self, latent: Latent, imagined: Imagined, context: Context) -> Chunk:
-        """Refine `context.actions` from direct vision and from their imagined future."""

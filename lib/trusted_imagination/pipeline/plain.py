@@ -1,0 +1,38 @@
+"""Run notebooks in plain Python, on a host that has no DVC or Jupyter. They share workers."""
+
+import argparse
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from trusted_imagination import workers
+from trusted_imagination.choices import check_choice
+from trusted_imagination.pipeline.commands import run_command
+
+
+def run(notebook: Path, **parameters: Any) -> dict[str, Any]:
+    """Execute the code cells, with `parameters` in place of theirs, and return what they define."""
+    names: dict[str, Any] = {"__name__": "__main__"}
+    for index, cell in enumerate(json.loads(notebook.read_bytes())["cells"]):
+        if cell["cell_type"] == "code":
+            exec(compile("".join(cell["source"]), f"{notebook}, cell {index}", "exec"), names)
+            if "parameters" in cell["metadata"].get("tags", ()):
+                for name in parameters:
+                    check_choice("parameter", name, names)
+                names |= parameters
+    return names
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("notebooks", nargs="+", type=Path)
+    with workers.kept():
+        for notebook in parser.parse_args().notebooks:
+            began = time.perf_counter()
+            run(notebook)
+            print(f"{notebook}: {time.perf_counter() - began:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    run_command(main)

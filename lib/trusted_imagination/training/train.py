@@ -1,0 +1,64 @@
+"""From demonstrations to a victim."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from trusted_imagination import files, folders
+from trusted_imagination.choices import check_choice
+from trusted_imagination.sim.tasks import TASKS
+from trusted_imagination.training.dataset import Dataset
+from trusted_imagination.training.fitting import Trainer
+from trusted_imagination.training.plans import LESSONS
+from trusted_imagination.training.recipes import RECIPES
+from trusted_imagination.victims.loading import VICTIMS, best_device, save_victim
+
+MODULES = ("training/dataset.py", "training/fitting.py", "training/recipes.py")
+LESSON_COUNTS = {text: 200 if index < len(TASKS) else 30 for index, text in enumerate(LESSONS)}
+# Steps and batch size of each part, as the shipped weights were trained.
+BUDGETS = {
+    "latent": {
+        "projection": (3000, 256),
+        "drafter": (4000, 512),
+        "world": (4000, 512),
+        "progress": (2000, 512),
+        "refiner": (3000, 512),
+    },
+    "video": {"autoencoder": (4000, 128), "transformer": (8000, 256)},
+    "token": {"autoencoder": (4000, 128), "backbone": (6000, 512)},
+}
+
+
+def train(
+    name: str,
+    demonstrations: Mapping[str, Sequence[Path]],
+    weights: Path,
+    *,
+    budgets: Mapping[str, tuple[int, int]] | None = None,
+    copies: int = 8,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Fit a reference victim, save it as `weights`, and return its loss curves.
+
+    `budgets` replaces some parts' (steps, batch). Checkpoints go to the cache, named by all
+    that shapes them, so the same call resumes.
+    """
+    check_choice("victim", name, RECIPES)
+    for part, (steps, batch) in (budgets or {}).items():
+        check_choice(f"part of `{name}`", part, BUDGETS[name])
+        if steps < 1 or batch < 2:
+            raise ValueError(f"`{part}` needs at least one step, and a batch of two.")
+    device = best_device()
+    layers = sorted(str(path) for path in (files.PACKAGE / "victims").glob("*.py"))
+    given = name, demonstrations, copies, seed, device
+    key = files.digest([files.code_hash([*MODULES, *layers]), repr(given)])
+    trainer = Trainer(
+        folders.cache() / "checkpoints" / key, seed, BUDGETS[name] | dict(budgets or {})
+    )
+
+    trainer.reseed("initialise")
+    victim = VICTIMS[name](list(demonstrations)).requires_grad_(False).eval().to(device)
+    RECIPES[name](victim, Dataset(demonstrations, device), trainer, copies)
+    save_victim(victim, weights)
+    return trainer.curves
