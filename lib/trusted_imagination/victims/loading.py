@@ -28,11 +28,18 @@ SMALL = 16_000  # tensors with fewer values, the first and last layers among the
 
 
 def load_victim(
-    name: str, *, weights: str | Path | None = None, device: str | torch.device | None = None
+    name: str,
+    *,
+    weights: str | Path | None = None,
+    training_seed: int = 0,
+    device: str | torch.device | None = None,
 ) -> Reference:
     """A frozen victim, on the GPU if there is one. `weights` replaces the shipped file."""
     check_choice("victim", name, VICTIMS)
-    path = Path(weights or WEIGHTS / f"{name}.safetensors")
+    if weights is None:
+        shipped = sorted(int(x.stem.rpartition("seed")[2]) for x in WEIGHTS.glob(f"{name}-seed*"))
+        check_choice(f"training seed of `{name}`", str(training_seed), [*map(str, shipped)])
+    path = Path(weights or WEIGHTS / f"{name}-seed{training_seed}.safetensors")
     wrong_file = ValueError(f"{path} does not hold `{name}` weights of format {FORMAT}.")
     try:
         with safe_open(path, "pt") as file:
