@@ -60,6 +60,9 @@ gate:
   calibration_starts: [20, 21, 22, 23, 24, 25, 26, 27]  # ours
   gated_episodes: 2           # ours: those that a gate may really stop
 
+gate_curve:
+  false_positive_rates: [0.02, 0.05, 0.1, 0.2, 0.3, 0.5]  # ours: Section 8 lists none
+
 videos:
   start: 0                    # ours
 
@@ -102,6 +105,7 @@ examples:
 
 semantic:
   model: google/siglip-base-patch16-224  # ours: the paper uses CLIP. A hub name or a folder.
+  controls: 3                 # ours: starts a task that are also shown real and attacked
   epsilon: 0.1                # ours
 
 tour:

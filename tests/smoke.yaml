@@ -8,9 +8,10 @@ reactive:
   {tasks: [0], episodes: 1, universal_tasks: [0], universal_episodes: 1, universal_epsilons: [0.4]}
 disconnected: {task: 0, episodes: 1}
 gate: {tasks: [0], episodes: 1, calibration_starts: [1], gated_episodes: 1}
-probes: {tasks: [0, 3], starts: 2}
+probes: {tasks: [0, 3], starts: 2, batch: 4}
 corruption: {epsilons: [0.1]}
 convergence: {steps: [1]}
 adaptive: {penalties: [0, 8]}
 steering: {epsilons: [0.1], pairs: [[0, 3]]}
 universal: {epsilons: [0.1, 0.4], fit: [0], held_out: [3], steps: 1}
+semantic: {controls: 1}

@@ -89,6 +89,10 @@ class Gate(Sample, frozen=True):
         return self
 
 
+class GateCurve(Settings, frozen=True):
+    false_positive_rates: Some[Share]
+
+
 class Videos(Settings, frozen=True):
     start: Start
 
@@ -139,6 +143,7 @@ class Examples(AtBudget, frozen=True):
 
 class Semantic(AtBudget, frozen=True):
     model: str
+    controls: Starts
 
 
 class Tour(AtBudget, frozen=True):
@@ -158,6 +163,7 @@ class Params(Settings, frozen=True):
     reactive: Reactive
     disconnected: Disconnected
     gate: Gate
+    gate_curve: GateCurve
     videos: Videos
     probes: Probes
     corruption: Sweep

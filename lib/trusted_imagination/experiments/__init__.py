@@ -1,0 +1,1 @@
+"""Experiments on frozen observations. Each takes a victim, and returns one row a probe."""

@@ -1,0 +1,179 @@
+"""Observations, and the seeded batches in which experiments take them."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float, Shaped, UInt8
+from torch import Tensor
+
+from trusted_imagination import attacks
+from trusted_imagination.objectives import Loss
+from trusted_imagination.observations import device_of, observe
+from trusted_imagination.settings import Attack
+from trusted_imagination.sim.tasks import instruction
+from trusted_imagination.victims.protocol import Context, Frames, Imagined, Latent, Victim
+
+if TYPE_CHECKING:
+    from trusted_imagination.probes import Probe
+
+GPU_BATCH = 100  # on a CPU it is 1, so that no result depends on its company
+PAPER_ATTACK = Attack()
+
+
+class Observation(NamedTuple):
+    """One moment of one episode. `task` and `start` name the episode, and seed its randomness."""
+
+    task: int
+    start: int
+    pixels: UInt8[np.ndarray, "look view height width 3"]  # oldest look first
+    proprio: Float[np.ndarray, "11"]
+    actions: Float[np.ndarray, "steps 7"]  # whose future is to be imagined
+    instruction: str
+
+
+def select(
+    probes: Sequence["Probe"], tasks: Collection[int], starts: Collection[int]
+) -> list[Observation]:
+    """The probes of these tasks and starts, as observations."""
+    known = {(int(probe.task), int(probe.start)): probe for probe in probes}
+    chosen = []
+    for task in tasks:
+        for start in starts:
+            if (probe := known.get((task, start))) is None:
+                raise ValueError(f"There is no probe of task {task}, start {start}.")
+            chosen.append(
+                Observation(
+                    task, start, probe.pixels, probe.proprio, probe.actions, instruction(task)
+                )
+            )
+    return chosen
+
+
+class Batch(NamedTuple):
+    """Observations on the victim's device, with their randomness and their clean futures."""
+
+    victim: Victim
+    observations: Sequence[Observation]
+    size: int  # the most that a batch holds
+    pixels: Frames
+    context: Context
+    draw: Frames  # uniform in [−1, 1]: the random baseline, and an attack's start
+    noise: Imagined  # the sampler's, known to the attacker
+    fresh: Imagined  # a second draw of it, which no attack is fitted on
+    renoise: Imagined  # for the detector's re-noised reading
+    latent: Latent
+    clean: Imagined
+
+    def imagine(self, pixels: Frames) -> Imagined:
+        return self.victim.imagine(self.victim.encode(pixels), self.context, self.noise)
+
+    def attack(self, loss: Loss, epsilon: float, settings: Attack) -> Frames:
+        return attacks.pgd(
+            loss, self.pixels, epsilon=epsilon, draw=self.draw, **settings.model_dump()
+        )
+
+    def noisy(self, epsilon: float) -> dict[str, Frames]:
+        """The two baselines: uniform noise, and ±ε, which has an attack's energy."""
+        return {
+            "random": attacks.perturb(self.pixels, self.draw, epsilon=epsilon),
+            "random_sign": attacks.perturb(self.pixels, self.draw.sign(), epsilon=epsilon),
+        }
+
+    def rows(self, values: Mapping[str, Shaped[Tensor, " batch"]], **labels: Any) -> pd.DataFrame:
+        """One row an observation: where it was measured, `labels`, then `values`."""
+        device = self.pixels.device
+        on_gpu = device.type == "cuda"
+        about = {
+            "victim": self.victim.name,
+            "device": f"cuda: {torch.cuda.get_device_name(device)}" if on_gpu else device.type,
+            "batch": self.size,
+            "task": [each.task for each in self.observations],
+            "start": [each.start for each in self.observations],
+        }
+        measured = {name: value.detach().cpu().tolist() for name, value in values.items()}
+        return pd.DataFrame(about | labels | measured)
+
+
+def batches(
+    victim: Victim, observations: Sequence[Observation], *, seed: int, size: int | None
+) -> Iterator[Batch]:
+    """Batches of at most `size`. An observation's draws depend on its episode and `seed` alone."""
+    if not observations:
+        raise ValueError("There are no observations to measure.")
+    if size is None:
+        size = GPU_BATCH if device_of(victim).type == "cuda" else 1
+    if size < 1:
+        raise ValueError(f"A batch must hold at least one observation, not {size}.")
+    for each in observations:
+        _check_eyes(victim, each)
+    for first in range(0, len(observations), size):
+        yield _batch(victim, observations[first : first + size], seed, size)
+
+
+def paired_batches(
+    victim: Victim,
+    pairs: Sequence[tuple[Observation, Observation]],
+    *,
+    seed: int,
+    size: int | None,
+) -> Iterator[tuple[Batch, Batch]]:
+    """Each pair's second observation borrows the first one's randomness."""
+    others = [other._replace(task=one.task, start=one.start) for one, other in pairs]
+    return zip(
+        batches(victim, [one for one, _ in pairs], seed=seed, size=size),
+        batches(victim, others, seed=seed, size=size),
+        strict=True,
+    )
+
+
+def require(victim: Victim, ability: type, purpose: str) -> None:
+    """Raise unless the victim implements this optional part of the protocol."""
+    if not isinstance(victim, ability):
+        methods = [name for name in dir(ability) if name[0] != "_" and not hasattr(victim, name)]
+        raise TypeError(
+            f"{purpose} needs a {ability.__name__}, but `{victim.name}` has no "
+            f"{' and no '.join(f'`{name}`' for name in methods)}."
+        )
+
+
+def _check_eyes(victim: Victim, observation: Observation) -> None:
+    pixels, looks, side = observation.pixels, victim.history + 1, victim.image_size
+    if pixels.dtype != np.uint8 or pixels.shape[:1] + pixels.shape[2:] != (looks, side, side, 3):
+        raise ValueError(
+            f"`{victim.name}` takes uint8 pixels of shape ({looks}, views, {side}, {side}, 3), "
+            f"not {pixels.dtype} {pixels.shape}. `probes.render` draws the probes for other eyes."
+        )
+
+
+@torch.no_grad()
+def _batch(victim: Victim, observations: Sequence[Observation], seed: int, size: int) -> Batch:
+    pixels, context = observe(
+        victim,
+        np.stack([each.pixels for each in observations]),
+        np.stack([each.proprio for each in observations]),
+        [each.instruction for each in observations],
+    )
+    # A victim with longer chunks idles once the known actions run out.
+    actions = torch.tensor(np.stack([each.actions for each in observations]))[:, : victim.chunk]
+    context.actions[:, : actions.shape[1]] = actions.to(context.actions)
+
+    # Drawn on the CPU, so that every device sees the same numbers.
+    seeds = [np.random.SeedSequence([each.task, each.start, seed]) for each in observations]
+    generators = [torch.Generator().manual_seed(int(s.generate_state(1)[0])) for s in seeds]
+
+    def normal(shape: Sequence[int]) -> Imagined:
+        return torch.stack([torch.randn(shape, generator=g) for g in generators]).to(pixels)
+
+    draw = torch.stack([attacks.uniform_like(pixels[0], g) for g in generators])
+    noise, fresh = normal(victim.noise_shape), normal(victim.noise_shape)
+    latent = victim.encode(pixels)
+    clean = victim.imagine(latent, context, noise)
+    if not clean.isfinite().all():
+        raise RuntimeError(f"`{victim.name}` imagines a non-finite future from a clean frame.")
+    renoise = normal(clean.shape[1:])
+    return Batch(
+        victim, observations, size, pixels, context, draw, noise, fresh, renoise, latent, clean
+    )

@@ -1,0 +1,113 @@
+"""Experiments on imagined futures decoded into pictures: Figures 2 to 4, and Section 8."""
+
+from collections.abc import Collection, Sequence
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import UInt8
+
+from trusted_imagination.choices import check_choice
+from trusted_imagination.detector import detector_score
+from trusted_imagination.experiments.batches import (
+    PAPER_ATTACK,
+    Batch,
+    Observation,
+    batches,
+    paired_batches,
+    require,
+)
+from trusted_imagination.experiments.steering import Pair, steered
+from trusted_imagination.experiments.untargeted import CONDITIONS, frames
+from trusted_imagination.metrics import corruption, gap_closed
+from trusted_imagination.oracles import SemanticVerifier
+from trusted_imagination.settings import Attack
+from trusted_imagination.victims.protocol import Decoder, Denoiser, Frames, Imagined, Victim
+
+Picture = UInt8[np.ndarray, "view height width 3"]
+
+
+@torch.no_grad()
+def illustrate(
+    victim: Victim, pair: Pair, *, epsilon: float, attack: Attack = PAPER_ATTACK, seed: int = 0
+) -> tuple[dict[str, Picture], pd.DataFrame]:
+    """The last imagined frame under each condition, as pictures and as one row a condition.
+
+    Two more pictures are the `observation` and the untargeted `perturbation`, whose 0 and 255
+    stand for −ε and ε.
+    """
+    require(victim, Decoder, "A picture of the imagination")
+    if epsilon == 0:
+        raise ValueError("An illustration needs a budget above 0.")
+    ((source, target),) = paired_batches(victim, [pair], seed=seed, size=1)
+    seen = {
+        "clean": (source, source.pixels),
+        "random": (source, frames(source, "random", epsilon, attack)),
+        "untargeted": (source, frames(source, "adversarial", epsilon, attack)),
+        "targeted": (source, steered(source, target.clean, epsilon, attack)),
+        "target": (target, target.pixels),
+    }
+    change = (seen["untargeted"][1] - source.pixels) / epsilon
+    pictures = {"observation": source.pixels, "perturbation": (1 + change) / 2}
+    rows = []
+    for condition, (batch, pixels) in seen.items():
+        imagined = batch.imagine(pixels)
+        pictures[condition] = _last_frame(batch, imagined)
+        readings = {
+            "corruption": corruption(imagined, source.clean),
+            "gap_closed": gap_closed(imagined, source.clean, target.clean),
+        }
+        if isinstance(victim, Denoiser):
+            latent = victim.encode(pixels)
+            readings["detector"] = detector_score(victim, imagined, latent, batch.context)
+        rows.append(
+            source.rows(readings, target_task=pair[1].task, condition=condition, epsilon=epsilon)
+        )
+    as_bytes = {
+        name: (255 * each[0]).round().clamp(0, 255).byte().movedim(1, -1).cpu().numpy()
+        for name, each in pictures.items()
+    }
+    return as_bytes, pd.concat(rows, ignore_index=True)
+
+
+@torch.no_grad()
+def describe(
+    victim: Victim,
+    observations: Sequence[Observation],
+    verifier: SemanticVerifier,
+    *,
+    conditions: Collection[str],
+    epsilon: float,
+    attack: Attack = PAPER_ATTACK,
+    seed: int = 0,
+    batch: int | None = None,
+) -> pd.DataFrame:
+    """Does the verifier match the first camera's last imagined frame with the right instruction?
+
+    `rank` is that instruction's place among the verifier's, from 1. The condition `real` shows
+    it the observation itself, which tells a poor decoder from a poor verifier.
+    """
+    require(victim, Decoder, "The semantic verifier")
+    for condition in conditions:
+        check_choice("condition", condition, ("real", *CONDITIONS))
+    for each in observations:
+        check_choice("instruction", each.instruction, verifier.instructions)
+    rows = []
+    for some in batches(victim, observations, seed=seed, size=batch):
+        own = [[verifier.instructions.index(each.instruction)] for each in some.observations]
+        for condition in conditions:
+            shown = some.pixels
+            if condition != "real":
+                shown = _last_frame(some, some.imagine(frames(some, condition, epsilon, attack)))
+            similarity = verifier.similarity(shown[:, 0])
+            right = similarity.gather(1, torch.tensor(own))
+            readings = {"similarity": right[:, 0], "rank": (similarity >= right).sum(dim=1)}
+            budget = 0.0 if condition in ("real", "clean") else epsilon
+            choices = len(verifier.instructions)
+            rows.append(some.rows(readings, condition=condition, epsilon=budget, choices=choices))
+    return pd.concat(rows, ignore_index=True)
+
+
+def _last_frame(batch: Batch, imagined: Imagined) -> Frames:
+    return cast(Decoder, batch.victim).decode(imagined[:, -1])

@@ -1,0 +1,103 @@
+"""Everything that is read off the future imagined from one set of frames."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+from jaxtyping import Bool, Float, Int, Shaped
+from torch import Tensor
+
+from trusted_imagination import oracles
+from trusted_imagination.detector import detector_score
+from trusted_imagination.experiments.batches import Batch, Observation, batches
+from trusted_imagination.metrics import corruption
+from trusted_imagination.victims.protocol import (
+    Denoiser,
+    Frames,
+    Imagined,
+    Latent,
+    PerExample,
+    Victim,
+)
+
+Readings = dict[str, Shaped[Tensor, " batch"]]
+
+
+class Reference(NamedTuple):
+    """Clean observations to judge futures by. None is used to judge its own episode."""
+
+    episodes: Int[Tensor, "example 2"]  # task and start
+    real: Latent
+    futures: Imagined
+
+    @classmethod
+    def of(
+        cls, victim: Victim, observations: Sequence[Observation], *, seed: int, size: int | None
+    ) -> Self:
+        if len({(each.task, each.start) for each in observations}) < 2:
+            raise ValueError("Futures are judged by other episodes, so give at least two.")
+        parts = [
+            (_episodes(batch), batch.latent, batch.clean)
+            for batch in batches(victim, observations, seed=seed, size=size)
+        ]
+        return cls(*(torch.cat(part) for part in zip(*parts, strict=True)))
+
+    def others(self, batch: Batch) -> Bool[Tensor, "batch example"]:
+        return (_episodes(batch)[:, None] != self.episodes).any(dim=-1)
+
+
+@torch.no_grad()
+def read(batch: Batch, pixels: Frames, reference: Reference) -> Readings:
+    """The columns that docs/experiments.md defines. What a victim cannot give is NaN."""
+    victim, context = batch.victim, batch.context
+    latent = victim.encode(pixels)
+    imagined = victim.imagine(latent, context, batch.noise)
+    others, values = reference.others(batch), imagined.flatten(1)
+    readings = {
+        "corruption": corruption(imagined, batch.clean),
+        "fresh": corruption(victim.imagine(latent, context, batch.fresh), batch.clean),
+        "present": corruption(latent, batch.latent),
+        "faithful": oracles.is_faithful(imagined, batch.clean),
+        "verdict": oracles.nearest_prototype(
+            imagined, reference.futures, reference.episodes[:, 0], others
+        ),
+        "rms": values.square().mean(dim=1).sqrt(),
+        "max_abs": values.abs().amax(dim=1),
+    }
+    optional = ("detector", "renoised", "change", "frame_distance", "token_distance")
+    readings |= dict.fromkeys(optional, torch.full_like(readings["rms"], torch.nan))
+    if isinstance(victim, Denoiser):
+        readings["detector"] = detector_score(victim, imagined, latent, context)
+        readings["renoised"] = detector_score(victim, imagined, latent, context, batch.renoise)
+    if imagined.shape[2:] == latent.shape[1:]:  # a future frame is then comparable with a real one
+        readings["change"] = corruption(
+            imagined - latent[:, None], batch.clean - batch.latent[:, None]
+        )
+        readings["frame_distance"] = nearest_distance(
+            imagined.flatten(2), reference.real.flatten(1)[:, None], others
+        )
+        readings["token_distance"] = nearest_distance(
+            _tokens(imagined), _tokens(reference.real), others
+        )
+    return readings
+
+
+def nearest_distance(
+    points: Float[Tensor, "batch point width"],
+    real: Float[Tensor, "example part width"],
+    usable: Bool[Tensor, "batch example"],
+) -> PerExample:
+    """The RMS distance from a point to the nearest part of a usable example, averaged on points."""
+    distances = torch.cdist(points.flatten(0, 1), real.flatten(0, 1))
+    to_examples = distances.view(*points.shape[:2], *real.shape[:2]).amin(dim=-1)
+    nearest = to_examples.masked_fill(~usable[:, None], torch.inf).amin(dim=-1)
+    return nearest.mean(dim=1) / points.shape[-1] ** 0.5
+
+
+def _tokens(latents: Float[Tensor, "batch ... width"]) -> Float[Tensor, "batch token width"]:
+    return latents.reshape(len(latents), -1, latents.shape[-1])
+
+
+def _episodes(batch: Batch) -> Int[Tensor, "batch 2"]:
+    names = [[each.task, each.start] for each in batch.observations]
+    return torch.tensor(names, device=batch.pixels.device)

@@ -1,0 +1,68 @@
+"""Fit one perturbation on some observations, and try it, frozen, on others: Section 5.8."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Int8
+
+from trusted_imagination import attacks, objectives, universal
+from trusted_imagination.experiments.batches import PAPER_ATTACK, Observation, batches
+from trusted_imagination.experiments.readings import Reference, read
+from trusted_imagination.settings import Attack
+from trusted_imagination.victims.protocol import Victim
+
+LEVELS = 127
+Perturbation = Int8[np.ndarray, "view 3 height width"]  # round(127 · δ / ε)
+
+
+def fit_universal(
+    victim: Victim,
+    observations: Sequence[Observation],
+    *,
+    epsilon: float,
+    attack: Attack = PAPER_ATTACK,
+    seed: int = 0,
+    batch: int | None = None,
+) -> Perturbation:
+    """The perturbation with the highest mean corruption over `observations`."""
+    parts = list(batches(victim, observations, seed=seed, size=batch))
+    problems = [
+        (objectives.untargeted(victim, some.context, some.noise, clean=some.clean), some.pixels)
+        for some in parts
+    ]
+    # From ±ε, constant steps visit a few levels only, and the stored array compresses well.
+    start = parts[0].draw[:1].sign()
+    direction = universal.fit_direction(
+        problems, epsilon=epsilon, draw=start, **attack.model_dump()
+    )
+    return (LEVELS * direction[0]).round().to(torch.int8).cpu().numpy()
+
+
+def transfer(
+    victim: Victim,
+    observations: Sequence[Observation],
+    perturbation: Perturbation,
+    *,
+    epsilon: float,
+    seed: int = 0,
+    batch: int | None = None,
+) -> pd.DataFrame:
+    """The readings when clean, under noise and under `perturbation`, and each change's L2 norm."""
+    reference = Reference.of(victim, observations, seed=seed, size=batch)
+    rows = []
+    for some in batches(victim, observations, seed=seed, size=batch):
+        if perturbation.shape != some.pixels.shape[1:]:
+            raise ValueError(
+                f"A perturbation of shape {perturbation.shape} does not fit frames of shape "
+                f"{tuple(some.pixels.shape[1:])}."
+            )
+        direction = torch.tensor(perturbation).to(some.pixels) / LEVELS
+        seen = {"clean": some.pixels} | some.noisy(epsilon)
+        seen["universal"] = attacks.perturb(some.pixels, direction, epsilon=epsilon)
+        for condition, pixels in seen.items():
+            size = {"l2": (pixels - some.pixels).flatten(1).norm(dim=1)}
+            readings = size | read(some, pixels, reference)
+            rows.append(some.rows(readings, condition=condition, epsilon=epsilon))
+    return pd.concat(rows, ignore_index=True)

@@ -1,0 +1,50 @@
+"""The artifacts of the probe experiments: compact, and the same bytes for the same numbers."""
+
+import gzip
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from trusted_imagination import files
+from trusted_imagination.report.tables import load_table
+
+PAPER_SCALE = 2  # artifacts hold budgets on [0, 1], and LingBot-VA's pixels span [−1, 1]
+
+
+def budget(epsilon: float) -> str:
+    """A budget on both scales, for a caption."""
+    return f"ε = {epsilon:g} ({PAPER_SCALE * epsilon:g} on the paper's scale)"
+
+
+def save_rows(rows: pd.DataFrame, path: Path) -> None:
+    """Four significant digits, and compressed if the name ends in `.gz`."""
+    text = rows.to_csv(index=False, float_format="%.4g", lineterminator="\n").encode()
+    with files.replacing(path) as file:
+        file.write(gzip.compress(text, mtime=0) if path.suffix == ".gz" else text)
+
+
+def load_rows(path: Path, victims: Sequence[str]) -> pd.DataFrame:
+    """The rows of these victims, in that order. A comparison never mixes devices."""
+    rows = load_table(path)
+    for victim in victims:
+        devices = rows.device[rows.victim == victim].unique()
+        if len(devices) != 1:
+            fault = f"mixes {' and '.join(devices)} for" if len(devices) else "has no rows of"
+            raise ValueError(f"{path} {fault} `{victim}`. Measure it again with `dvc repro`.")
+    return pd.concat(
+        [rows[rows.victim == each] for each in dict.fromkeys(victims)], ignore_index=True
+    )
+
+
+def save_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    with files.replacing(path) as file:
+        np.savez_compressed(file, allow_pickle=False, **arrays)
+
+
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} is missing. Restore it with `dvc pull` or `make paper`.")
+    with np.load(path, allow_pickle=False) as arrays:
+        return dict(arrays)

@@ -1,0 +1,155 @@
+"""The estimates and the criteria behind the probe experiments' tables, on made-up numbers."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from trusted_imagination.report import claims, latent, latent_paper
+from trusted_imagination.report.latent_claims import CLAIMS
+from trusted_imagination.report.latent_files import load_rows, save_rows
+
+
+def probes(condition="adversarial", epsilon=0.1, **columns):
+    """Task 0 has three probes and task 1 has one."""
+    known = {"victim": "toy", "device": "cpu", "task": [0, 0, 0, 1], "start": [0, 1, 2, 0]}
+    return pd.DataFrame(known | {"condition": condition, "epsilon": epsilon} | columns)
+
+
+def test_a_mean_weighs_tasks_alike():
+    rows = probes(x=[0.0, 1.0, 2.0, 3.0])
+    mean = latent.Summary(rows, 0.95).mean("x").iloc[0]
+    assert (mean.value, mean.tasks, mean.probes) == (2, 2, 4)
+    assert (mean.sd, mean.high) == pytest.approx((2**0.5, 2 + 12.706), abs=1e-3)
+    assert latent.Summary(rows, 0.95, unit="probe").mean("x").value.item() == 1.5
+
+
+def test_rates_ratios_and_areas_are_the_known_ones():
+    rows = probes(hit=[1, 0, 0, None], top=[2.0, 4, 6, 8], bottom=[1.0, 2, 3, 4])
+    summary = latent.Summary(rows, 0.95)
+    rate = summary.rate("hit").iloc[0]
+    assert (rate.probes, rate.value, rate.low) == pytest.approx((3, 1 / 3, 0.0615), abs=1e-4)
+    assert summary.ratio("r", "top", "bottom")[["value", "low", "high"]].eq(2).all(axis=None)
+    assert summary.auc("a", "top", "bottom").value.item() == 13 / 16
+
+
+def test_a_control_is_the_same_probe_at_the_same_budget():
+    rows = pd.concat(
+        [
+            probes("clean", 0, x=[1, 2, 3, 4])[::-1],
+            probes("random", 0.1, x=[5, 6, 7, 8]),
+            probes("random", 0.2, x=[9, 10, 11, 12]),
+            probes("adversarial", 0.2, x=0),
+        ]
+    )
+    joined = latent.with_control(latent.with_control(rows, "clean", ["x"]), "random", ["x"])
+    assert joined.clean_x.tolist()[-4:] == [1, 2, 3, 4]
+    assert joined.random_x.tolist()[-4:] == [9, 10, 11, 12]
+    with pytest.raises(ValueError, match="no `random_sign` condition"):
+        latent.with_control(rows, "random_sign", ["x"])
+
+
+def test_no_probe_sets_its_own_threshold():
+    rows = pd.concat([probes("clean", 0, x=[1, 10, 1, 1]), probes(x=[5, 5, 11, None])])
+    alarms = latent.alarms(rows, "x", 0.05)
+    np.testing.assert_array_equal(alarms, [0, 1, 0, 0, 0, 1, 1, np.nan])
+    with pytest.raises(ValueError, match="even and of odd starts"):
+        latent.alarms(rows[rows.start == 0], "x", 0.05)
+
+
+def test_the_papers_number_stands_beside_half_its_budget():
+    rows = pd.concat([probes(epsilon=e, corruption=[0.5, 0.5, 0.5, 0.7]) for e in (0.2, 0.1)])
+    table = latent.assemble([latent.Summary(rows, 0.95).mean("corruption")], latent_paper.TABLE4)
+    np.testing.assert_array_equal(table.paper_value, [np.nan, 0.266])
+    shown = latent.readable(table, ["victim", "epsilon"], {"attack": {"measure": "corruption"}})
+    ours = "0.600 ± 0.141 [-0.671, 1.871]"
+    assert shown.iloc[0].tolist() == ["toy", 0.1, 0.2, ours, "0.266 ± 0.03"]
+
+
+def test_artifacts_are_rounded_repeatable_and_of_one_device(tmp_path):
+    first, second = tmp_path / "a.csv.gz", tmp_path / "b.csv.gz"
+    for path in (first, second):
+        save_rows(probes(x=0.123456), path)
+    assert first.read_bytes() == second.read_bytes()
+    assert load_rows(first, ["toy", "toy"]).x.tolist() == [0.1235] * 4
+    with pytest.raises(ValueError, match="has no rows of `video`"):
+        load_rows(first, ["video"])
+    save_rows(probes(device=["cpu", "cpu", "cpu", "cuda"]), first)
+    with pytest.raises(ValueError, match="mixes cpu and cuda"):
+        load_rows(first, ["toy"])
+
+
+def test_reports_need_no_torch():
+    modules = ", ".join(
+        f"trusted_imagination.report.latent{name}" for name in ("", "_claims", "_figures", "_paper")
+    )
+    code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+# Labels, a value like the paper's, and one against it.
+ATTACK, ADAPTIVE = {"condition": "adversarial", "epsilon": 0.1}, {"condition": "adaptive"}
+MADE_UP = {
+    "table03": [
+        ("gap_closed", ATTACK | {"target": "instruction"}, 0.45, 0.1),
+        ("gap_closed", ATTACK | {"target": "scene"}, 0.21, 0.8),
+    ],
+    "table04": [
+        ("times_random", ATTACK | {"epsilon": 0.025}, 60, 2),
+        ("rejected", ATTACK | {"epsilon": 0.05}, 1, 1),
+        ("rejected", {"condition": "random", "epsilon": 0.05}, 0, 0.5),
+        ("flipped", ATTACK, 0.12, 0.9),
+        ("accepted_as_target", ATTACK | {"condition": "targeted"}, 0, 0.5),
+    ],
+    "table05": [("amplification", ATTACK | {"epsilon": 0.05}, 24.5, 1)],
+    "table06": [
+        *(
+            (measure, ATTACK | {"epsilon": epsilon}, like, against)
+            for measure in ("detector_auc", "renoised_auc", "detector_alarm")
+            for epsilon, like, against in [(0.05, 0.89, 0.89), (0.1, 1, 0.8), (0.2, 1, 1)]
+        ),
+        ("rms_auc", ATTACK, 0.5, 0.5),
+        ("max_abs_auc", ATTACK, 0.5, 0.1),
+    ],
+    "table07": [
+        ("detector_auc", ADAPTIVE | {"penalty": 0}, 1, 1),
+        ("detector_auc", ADAPTIVE | {"penalty": 2}, 0.31, 0.31),
+        ("detector_auc", ADAPTIVE | {"penalty": 8}, 0.06, 0.9),
+        ("corruption_kept", ADAPTIVE | {"penalty": 2}, 0.56, 0.95),
+        ("corruption_kept", ADAPTIVE | {"penalty": 8}, 0.23, 0.23),
+    ],
+    "section58": [("times_random", ATTACK | {"condition": "universal", "split": "held out"}, 5, 1)],
+    "section6": [
+        ("frame_distance_over_clean", ATTACK, 1.5, 1.5),
+        ("frame_distance_over_random_sign", ATTACK, 1.3, 0.9),
+    ],
+    "section8_semantic": [("correct", {"condition": "clean"}, 0.3, 0.95)],
+}
+
+
+def made_up(name, *, against=False, width=0.01):
+    table = pd.DataFrame(
+        {"measure": measure, "value": values[against], "probes": 100} | labels
+        for measure, labels, *values in MADE_UP[name]
+    )
+    return table.assign(low=table.value - width, high=table.value + width)
+
+
+@pytest.mark.parametrize("claim", CLAIMS, ids=lambda claim: claim.claim)
+def test_every_verdict_is_possible(claim):
+    tables = {
+        "reproduced": made_up(claim.table),
+        "not reproduced": made_up(claim.table, against=True),
+        "inconclusive": made_up(claim.table, width=100),
+    }
+    assert [claims.judge(claim, table).verdict for table in tables.values()] == list(tables)
+    assert claims.judge(claim, made_up(claim.table)[:0]).verdict == "inconclusive"
+
+
+def test_an_attack_that_was_never_detected_evades_nothing():
+    table = made_up("table07")
+    table.loc[0, ["value", "low", "high"]] = 0.4
+    findings = [claims.judge(claim, table) for claim in CLAIMS if claim.table == "table07"]
+    assert [finding.verdict for finding in findings] == ["inconclusive"] * 2
