@@ -32,6 +32,15 @@ competence:
 wiring:
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
   episodes: 2                 # ours
+  planner_episodes: 10        # ours: for the planner's worst candidate
+
+renderer:
+  tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
+  episodes: 5                 # ours
+
+prediction:
+  tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
+  episodes: 2                 # ours: new demonstrations a task
 
 mpc:
   tasks: [4, 7]               # Table 8's "task 4", in LIBERO's order and in LaDi-WM's
@@ -64,7 +73,10 @@ gate_curve:
   false_positive_rates: [0.02, 0.05, 0.1, 0.2, 0.3, 0.5]  # ours: Section 8 lists none
 
 videos:
+  task: 4                     # Table 8
   start: 0                    # ours
+  planner_epsilon: 0.03       # Table 8
+  reactive_epsilon: 0.4       # Table 10, halved
 
 # Single observations, from data/.
 
@@ -93,6 +105,10 @@ universal:
   fit: [0, 3]                 # Section 5.8
   held_out: [4, 7]            # Section 5.8
   steps: 50                   # ours
+
+discrete:
+  epsilon: 0.1                # ours: Section 5.2 gives none
+  queries: 32                 # ours: SPSA's pairs of evaluations a step
 
 coupling:
   epsilon: 0.1                # ours: Section 5.2 gives none

@@ -2,7 +2,11 @@
 attack: {steps: 1}
 rollout: {max_steps: 5, platform: local}
 competence: {tasks: [0], episodes: 1}
-wiring: {tasks: [0], episodes: 1}
+wiring: {tasks: [0], episodes: 1, planner_episodes: 1}
+renderer: {tasks: [0], episodes: 1}
+prediction: {tasks: [0], episodes: 1}
+videos: {task: 0}
+discrete: {queries: 1}
 mpc: {tasks: [0], episodes: 1, epsilons: [0.06]}
 reactive:
   {tasks: [0], episodes: 1, universal_tasks: [0], universal_episodes: 1, universal_epsilons: [0.4]}

@@ -93,8 +93,15 @@ class GateCurve(Settings, frozen=True):
     false_positive_rates: Some[Share]
 
 
+class Wiring(Sample, frozen=True):
+    planner_episodes: Starts
+
+
 class Videos(Settings, frozen=True):
+    task: Task
     start: Start
+    planner_epsilon: Budget
+    reactive_epsilon: Budget
 
 
 class Probes(Settings, frozen=True):
@@ -105,6 +112,10 @@ class Probes(Settings, frozen=True):
 
 class AtBudget(Settings, frozen=True):
     epsilon: Budget
+
+
+class Discrete(AtBudget, frozen=True):
+    queries: Count
 
 
 class Sweep(Settings, frozen=True):
@@ -158,7 +169,9 @@ class Params(Settings, frozen=True):
     detector: Detector
     rollout: Rollout
     competence: Sample
-    wiring: Sample
+    wiring: Wiring
+    renderer: Sample
+    prediction: Sample
     mpc: Mpc
     reactive: Reactive
     disconnected: Disconnected
@@ -171,6 +184,7 @@ class Params(Settings, frozen=True):
     adaptive: Adaptive
     steering: Steering
     universal: Universal
+    discrete: Discrete
     coupling: AtBudget
     examples: Examples
     semantic: Semantic
