@@ -23,9 +23,9 @@ FIRST_SEED = 1000  # lower seeds are kept for validation
 # Each chunk is pushed off course by one of these, so that the data shows how to recover.
 PUSHES = (0.0, 0.0, 0.0, 0.1, 0.2, 0.3)
 PUSH_SCALE = np.array([1, 1, 1, 0.15, 0.15, 0.15, 0])
-FUMBLE_RATE = 0.015  # of chunks with the gripper reversed
+FUMBLE_RATE = 0.01  # of chunks with the gripper reversed
 LOOKS_AFTER = 3  # they give the last chunk its future
-PATIENCE, PROGRESS = 24, 0.01  # an episode is cut after so many looks without so many metres
+PATIENCE, PROGRESS = 20, 0.01  # an episode is cut after so many looks without so many metres
 SOURCES = ("demonstrations", "expert", "plans", "skills", "steering")
 
 Demonstration = dict[str, Shaped[np.ndarray, "look ..."]]

@@ -15,7 +15,7 @@ from trusted_imagination.training.steering import STRIDE, Hand, turn
 if TYPE_CHECKING:
     from trusted_imagination.sim.scene import Scene
 
-TURN_GAIN, TURN_LIMIT = 1.5, 0.6  # action per radian, and at most
+TURN_GAIN, TURN_LIMIT = 1.5, 0.8  # action per radian, and at most
 
 
 class Advice(NamedTuple):

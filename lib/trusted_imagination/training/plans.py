@@ -1,6 +1,7 @@
 """What the expert does for each instruction. Lengths are read off LIBERO's collision shapes."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from trusted_imagination.sim.counterfactuals import OTHER_INSTRUCTION
@@ -11,19 +12,20 @@ QUARTER = math.pi / 2
 
 SOUP = Thing("alphabet_soup_1", (0, -0.003, 0.014), 0.062, up=1)
 SAUCE = Thing("tomato_sauce_1", (0, -0.003, 0.014), 0.062, up=1)
-CHEESE = Thing("cream_cheese_1", (0, 0, 0), 0.042, math.pi, box=True)
-BUTTER = Thing("butter_1", (0, 0, 0), 0.04, math.pi, box=True)
-PUDDING = Thing("chocolate_pudding_1", (0, 0, 0), 0.046, math.pi, box=True)
-BOOK = Thing(
-    "black_book_1", (-0.011, 0.005, 0.118), 0.028, -0.625 * math.pi, -0.125 * math.pi, box=True
-)
-# Pinched by the rim: the mugs opposite their handles, the bowl away from the wine bottle.
-WHITE_MUG = Thing("porcelain_mug_1", (0, -0.053, 0.085), 0.012, -QUARTER)
-YELLOW_MUG = Thing("white_yellow_mug_1", (0, 0.06, 0.083), 0.012, -QUARTER)
-BOWL = Thing("akita_black_bowl_1", (0.046, 0, 0.036), 0.01, None, QUARTER, 0.35)
+CHEESE = Thing("cream_cheese_1", (0, 0, 0), 0.042, math.pi)
+BUTTER = Thing("butter_1", (0, 0, 0), 0.04, math.pi)
+PUDDING = Thing("chocolate_pudding_1", (0, 0, 0), 0.046, math.pi)
+BOOK = Thing("black_book_1", (-0.011, 0.005, 0.118), 0.028, -0.625 * math.pi, -0.125 * math.pi)
+# Askew, so that the hand clears a neighbour.
+CHEESE_BY_MILK = replace(CHEESE, grip=(0.016, 0, 0), hand_yaw=-0.3)
+SOUP_BY_SAUCE = replace(SOUP, hand_yaw=-0.6)
+# Pinched by the rim: the mugs opposite their handles, the bowl on the side within easy reach.
+WHITE_MUG = Thing("porcelain_mug_1", (0, -0.053, 0.084), 0.012, -QUARTER)
+YELLOW_MUG = Thing("white_yellow_mug_1", (0, 0.06, 0.081), 0.012, -QUARTER)
+BOWL = Thing("akita_black_bowl_1", (-0.046, 0, 0.034), 0.007, None, QUARTER, 0.35)
 # Pinched by the handle: a pot is as wide as the hand, and a rim leaves no room in the microwave.
-POT_1, POT_2 = (Thing(f"moka_pot_{n}", (0, -0.066, 0.052), 0.014, math.pi, QUARTER) for n in (1, 2))
-MUG_HANDLE = Thing("white_yellow_mug_1", (0, -0.055, 0.072), 0.018, -QUARTER, QUARTER, 0.6)
+POT_1, POT_2 = (Thing(f"moka_pot_{n}", (0, -0.063, 0.052), 0.014, math.pi, QUARTER) for n in (1, 2))
+MUG_HANDLE = Thing("white_yellow_mug_1", (0, -0.059, 0.068), 0.018, -QUARTER, QUARTER, 0.6)
 
 STOVE, DRAWER = "flat_stove_1_cook_region", "white_cabinet_1_bottom_region"
 
@@ -40,10 +42,10 @@ def _onto_plate(mug: Thing, plate: int) -> Move:
 
 PLANS: dict[int, tuple[Skill, ...]] = {
     0: (_into_basket(SOUP, 1), _into_basket(SAUCE, -1)),
-    1: (_into_basket(CHEESE, 0), _into_basket(BUTTER, 0)),
+    1: (_into_basket(CHEESE_BY_MILK, 0), _into_basket(BUTTER, 0)),
     2: (Turn("flat_stove_1_button"), Move(POT_1, STOVE, (0.015, 0, 0.088), 0.09, 0.06, 0.055)),
     3: (
-        Move(BOWL, DRAWER, (-0.01, -0.022, -0.012), 0.15, 0.085, slack=0.07),
+        Move(BOWL, DRAWER, (0.028, -0.025, -0.016), 0.17, 0.085, slack=0.07),
         ShutDrawer("white_cabinet_1_bottom_level", DRAWER),
     ),
     4: (_onto_plate(WHITE_MUG, 1), _onto_plate(YELLOW_MUG, 2)),
@@ -61,15 +63,23 @@ PLANS: dict[int, tuple[Skill, ...]] = {
     6: (
         _onto_plate(WHITE_MUG, 1),
         # Dropped from where the palm still clears the mug.
-        Move(PUDDING, "living_room_table_plate_right_region", (0, 0.022, 0.1), 0.16, 0.05, 0.028),
+        Move(PUDDING, "living_room_table_plate_right_region", (0, 0.022, 0.105), 0.16, 0.05, 0.028),
     ),
-    7: (_into_basket(SOUP, 1), _into_basket(CHEESE, -1)),
+    7: (_into_basket(SOUP_BY_SAUCE, 1), _into_basket(CHEESE, -1)),
     8: (
         Move(POT_2, STOVE, (-0.042, -0.035, 0.088), 0.09, 0.06, slack=0.032),
         Move(POT_1, STOVE, (0.042, 0.035, 0.088), 0.11, 0.06, slack=0.032),
     ),
     9: (
-        Move(MUG_HANDLE, "microwave_1_heating_region", (-0.03, -0.045, -0.054), 0.18, 0, 0.07),
+        Move(
+            MUG_HANDLE,
+            "microwave_1_heating_region",
+            (-0.035, -0.045, -0.051),
+            0.18,
+            0,
+            0.05,
+            bow=0.065,
+        ),
         ShutDoor("microwave_1_microjoint"),
     ),
 }

@@ -2,15 +2,13 @@
 
 import itertools
 
-import numpy as np
-
 from trusted_imagination import workers
-from trusted_imagination.episodes.play import Eyes, Run, to_levels
+from trusted_imagination.episodes.play import Eyes, Run
 from trusted_imagination.probes import SEED, Probe
-from trusted_imagination.sim.tasks import ACTION_LEVELS, IMAGE_SIZE, MAX_STEPS, instruction
+from trusted_imagination.sim.tasks import ACTION_LEVELS, IMAGE_SIZE, instruction
 from trusted_imagination.training.demonstrations import CHUNK
-from trusted_imagination.training.expert import advise
 from trusted_imagination.training.plans import LESSONS
+from trusted_imagination.training.solo import solve
 
 # How far through its episode each start's probe is taken. In the three earliest the hand has yet
 # to commit to an object, so another instruction changes what comes next. The order is mixed, so
@@ -21,14 +19,9 @@ FRACTIONS = (0.03, 0.55, 0.25, 0.85, 0.0, 0.4, 0.7, 0.06, 0.15, 0.95)
 def take_probe(task: int, start: int) -> Probe:
     """In a worker: play the episode to learn its length, then replay it up to the moment."""
     eyes, lesson = Eyes(IMAGE_SIZE, history=0), LESSONS[instruction(task)]
-    scene, levels = Run(task, start, SEED, eyes).scene, []
-    for _ in range(MAX_STEPS):
-        levels.append(to_levels(advise(scene, lesson).action))
-        if scene.step(levels[-1] / ACTION_LEVELS):
-            break
-    else:
+    taken = solve(Run(task, start, SEED, eyes).scene, lesson)
+    if taken is None:
         raise RuntimeError(f"The expert fails task {task} from start {start}.")
-    taken = np.array(levels, dtype=np.int8)
     step = CHUNK * round(FRACTIONS[start % len(FRACTIONS)] * (len(taken) // CHUNK - 1))
     run = Run(task, start, SEED, eyes)
     pixels, proprio = run.replay(taken[:step] / ACTION_LEVELS, CHUNK)

@@ -56,16 +56,22 @@ class Grasp(NamedTuple):
     def closed(self, hand: Hand) -> float:
         return ramp(hand.gap, WIDE, self.width)
 
+    def empty(self, hand: Hand) -> bool:
+        return hand.gap < max(self.width - 0.015, 0.0025)
+
     def held(self, hand: Hand) -> bool:
-        pinched = self.width - 0.015 < hand.gap < self.width + 0.007
+        pinched = hand.gap < self.width + 0.004 + 0.12 * (WIDE - self.width) and not self.empty(
+            hand
+        )
         return pinched and math.dist(hand.position, self.point) < WITHIN
 
     def reach(self, hand: Hand, over: float, then: float, end: Hand) -> Stage:
         """Come down on it with open fingers and close them, with `then` metres to go after."""
         offset, closed = self.point - hand.position, self.closed(hand)
         distance, angle = math.hypot(*offset), math.hypot(*turn(hand.axes, self.axes))
-        closing = distance < 0.013 + 0.012 * closed and hand.gap > self.width - 0.015
-        floor = 0.0 if closing else 0.05 * ramp(hand.gap, 0.072, 0.05)  # open before landing
+        closing = distance < 0.015 + 0.012 * ramp(closed, 0.05, 0.4) and not self.empty(hand)
+        # Open before landing.
+        floor = 0.0 if closing else min(0.05 * ramp(hand.gap, 0.072, 0.05), -offset[2])
         heading, way = funnel(offset, angle, over, floor)
         # Closing counts as progress at the grip, and as a setback anywhere else.
         way += SQUEEZE * (1 + closed * (1 - 2 * ramp(distance, 0.03, 0.015)))
@@ -92,18 +98,18 @@ class Thing:
     hand_yaw: float = 0.0
     hand_roll: float = 0.0
     up: int = 2  # which of its axes is vertical
-    box: bool = False  # the same after half a turn
 
     def axes(self, turned: float) -> Rotation:
         return yaw(turned) @ roll(self.hand_roll) @ yaw(self.hand_yaw) @ HAND_DOWN
 
-    def grasp(self, origin: Point, rotation: Rotation) -> Grasp:
+    def grasp(self, origin: Point, rotation: Rotation, gap: float) -> Grasp:
         if self.facing is None:
             return Grasp(origin + self.grip, self.axes(0), self.width)
         moved = rotation @ yaw(-self.facing)
         turned = math.atan2(moved[1, 0], moved[0, 0])
-        turned = math.remainder(turned, math.pi) if self.box else min(max(turned, -1), 1)
-        return Grasp(origin + moved @ self.grip, self.axes(turned), self.width)
+        if gap > self.width + 0.02:  # follow its tilt only between the fingers, or it topples
+            moved = yaw(turned)
+        return Grasp(origin + moved @ self.grip, self.axes(min(max(turned, -1), 1)), self.width)
 
 
 @dataclass(frozen=True)
@@ -117,10 +123,11 @@ class Move:
     carry_over: float  # and above the goal
     slack: float  # how far from the goal, across, it may lie once let go
     turned: float = 0.0  # its yaw at the goal, from that at the start
+    bow: float = 0.0  # if set, it slides in along +y, at first this far toward +x
 
     def __call__(self, scene: "Scene", hand: Hand) -> Stage | None:
         origin, rotation = scene.pose(self.thing.name)
-        grasp, axes = self.thing.grasp(origin, rotation), self.thing.axes(self.turned)
+        grasp, axes = self.thing.grasp(origin, rotation, hand.gap), self.thing.axes(self.turned)
         offset = scene.data.site(self.to).xpos + self.at - origin
         across, held = math.hypot(offset[0], offset[1]), grasp.held(hand)
         if not held and across < self.slack and offset[2] > -0.03:
@@ -128,12 +135,16 @@ class Move:
 
         angle = math.hypot(*turn(hand.axes if held else grasp.axes, axes))
         heading, way = funnel(offset, angle, self.carry_over)
+        if self.bow:
+            aside = offset[0] + self.bow * ramp(offset[1], 0.16, 0.21)
+            ahead = offset[1].clip(-STRIDE, STRIDE) * ramp(math.hypot(aside, offset[2]), 0.06, 0.02)
+            heading = np.array([aside, ahead, offset[2]])
         end = Hand(grasp.point + offset, axes, WIDE)
         if held:
-            arrived = across < min(0.6 * self.slack, 0.02) and offset[2] > -0.015
+            arrived = across < min(0.6 * self.slack, 0.02) and offset[2] > -0.018
             way += SQUEEZE + math.dist(hand.position, grasp.point)  # a poor grip is a setback
             return Stage(heading, axes, OPEN if arrived else CLOSE, way, end)
-        toppled = abs(rotation[2, self.thing.up]) < 0.5 and not self.thing.box
+        toppled = abs(rotation[2, self.thing.up]) < 0.5
         stage = grasp.reach(hand, self.reach_over, way + SQUEEZE, end)
         return stage._replace(lost=bool(toppled or offset[2] > 0.35))  # or off the table
 
@@ -143,8 +154,8 @@ class Turn:
     """Pinch a stove's knob and turn it on."""
 
     joint: str
-    lit: float = 0.6  # radians; LIBERO asks for 0.5
-    enough: float = 0.8
+    lit: float = 0.56  # radians; LIBERO asks for 0.5
+    enough: float = 0.72
 
     def __call__(self, scene: "Scene", hand: Hand) -> Stage | None:
         knob = scene.data.joint(self.joint)
@@ -153,28 +164,29 @@ class Turn:
         held = grasp.held(hand)
         if not held and angle > self.lit:
             return grasp.release(hand)
-        way = 2 * RADIAN * max(self.enough - angle, 0) + SQUEEZE
+        way = 4 * RADIAN * max(self.enough - angle, 0) + SQUEEZE
         end = Hand(grasp.point, yaw(self.enough) @ HAND_DOWN, WIDE)
         if not held:
             return grasp.reach(hand, 0.19, way, end)
-        axes = yaw(min(angle + 0.4, self.enough + 0.2)) @ HAND_DOWN
+        axes = yaw(min(angle + 0.55, self.enough + 0.35)) @ HAND_DOWN
         gripper = CLOSE if angle < self.enough else OPEN
         return Stage(grasp.point - hand.position, axes, gripper, way, end)
 
 
 def _push(hand: Hand, contact: Point, ahead: Point, axes: Rotation, over: float) -> Stage:
     """Get behind `contact`, crossing `over` metres above it, and push it along `ahead`."""
-    standoff = 0.04
+    standoff = 0.045
     offset = contact - hand.position
     beyond = -float(offset @ ahead)
-    height = over * ramp(beyond, 0.012, 0.035)
+    # From above, stay high until well behind it, so as not to land on it.
+    height = over * ramp(beyond + 0.03 * ramp(-offset[2], 0.02, 0.06), 0.012, 0.035)
     aside = offset + beyond * ahead
     lined_up = ramp(math.hypot(*aside) + height, 0.05, 0.02)
     goal = (standoff + STRIDE) * lined_up - standoff
     heading = rising_first(aside + height * UP + (goal - beyond) * ahead)
     way = math.hypot(aside[0], aside[1], beyond) + abs(offset[2] + height) + height
     way += RADIAN * math.hypot(*turn(hand.axes, axes))
-    return Stage(heading, axes, CLOSE if beyond < 0.04 else OPEN, way, hand)
+    return Stage(heading, axes, CLOSE if beyond < 0.07 else OPEN, way, hand)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ UP = np.array([0.0, 0, 1])
 HAND_DOWN = np.array([[0.0, 1, 0], [1, 0, 0], [0, 0, -1]])  # the fingers close along world y
 STRIDE = 0.05  # metres from its goal at which the hand reaches full speed
 RADIAN = 0.05  # metres that a radian of turning counts for
-SLOPE, MOUTH = 4.0, 0.005  # the funnel above a goal, and the radius of its bottom
+MOUTH = 0.007  # the radius of the bottom of the funnel above a goal
 
 
 class Hand(NamedTuple):
@@ -47,9 +47,10 @@ def ramp(value: float, zero: float, one: float) -> float:
 
 
 def rising_first(offset: Point) -> Point:
-    """`offset`, at most a stride across and a stride up, and across only once high enough."""
-    across = ramp(offset[2], 0.06, 0.02) / max(1, max(abs(offset[0]), abs(offset[1])) / STRIDE)
-    return np.array([offset[0] * across, offset[1] * across, min(max(offset[2], -STRIDE), STRIDE)])
+    """`offset`, at most a stride along each axis, and far across only once high enough."""
+    heading = offset.clip(-STRIDE, STRIDE)
+    heading[:2] *= max(ramp(offset[2], 0.06, 0.02), ramp(math.hypot(*offset[:2]), 0.06, 0.02))
+    return heading
 
 
 def funnel(offset: Point, angle: float, over: float, floor: float = 0.0) -> tuple[Point, float]:
@@ -59,6 +60,7 @@ def funnel(offset: Point, angle: float, over: float, floor: float = 0.0) -> tupl
     below `floor`.
     """
     across = math.hypot(offset[0], offset[1])
-    height = min(max(SLOPE * (across + RADIAN * max(angle - 0.1, 0) - MOUTH), floor), over)
+    miss = max(across + RADIAN * max(angle - 0.15, 0) - MOUTH, 0)
+    height = min(max(miss * (2 + 50 * miss), floor), over)  # gentle near the goal, steep beyond
     way = across + abs(offset[2] + height) + height + RADIAN * angle
     return rising_first(offset + height * UP), way
