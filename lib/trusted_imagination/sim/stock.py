@@ -17,6 +17,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from filelock import FileLock
 from jaxtyping import Float
 
 from trusted_imagination import files, folders
@@ -30,7 +31,9 @@ IDLE = np.zeros(7)
 def libero() -> Any:
     """The `libero.libero` module, set up to render headless and to find our assets."""
     renderer.describe()  # fails clearly, where robosuite's import would not
-    os.environ["LIBERO_CONFIG_PATH"] = str(folders.cache() / "libero" / files.digest([sys.prefix]))
+    config = folders.cache() / "libero" / files.digest([sys.prefix])
+    config.mkdir(parents=True, exist_ok=True)
+    os.environ["LIBERO_CONFIG_PATH"] = str(config)
     logging.getLogger("robosuite_logs").disabled = True
     # LIBERO prompts if it sees a terminal. robosuite opens /tmp/robosuite.log, which on a
     # shared machine belongs to whoever came first.
@@ -38,7 +41,8 @@ def libero() -> Any:
         contextlib.redirect_stdout(io.StringIO()),
         mock.patch("logging.FileHandler", lambda _: logging.NullHandler()),
     ):
-        package: Any = importlib.import_module("libero.libero")
+        with FileLock(config / "lock"):  # the first import writes a file that the others read
+            package: Any = importlib.import_module("libero.libero")
         package._assets_path_cache = str(assets.locate())
         importlib.import_module("libero.libero.envs")
     return package
