@@ -14,7 +14,7 @@ from trusted_imagination import attacks
 from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.episodes.decision import Outcome, decide
 from trusted_imagination.episodes.graphs import Function, graphed
-from trusted_imagination.episodes.play import Decision, Look
+from trusted_imagination.episodes.play import Decision, Eyes, Look
 from trusted_imagination.episodes.records import Treatment
 from trusted_imagination.observations import observe
 from trusted_imagination.sim.tasks import instruction
@@ -40,6 +40,10 @@ class Agent:
         self.surrogate = None if surrogate is None else Agent(surrogate, batch)
         self._compiled: dict[Treatment, Function] = {}
         self._no_memory: Tensor | None = None
+
+    @property
+    def eyes(self) -> Eyes:
+        return Eyes(self.victim.image_size, self.victim.history, self.victim.every_step)
 
     def __call__(self, look: Look) -> Decision:
         return self.answer([look])[0]
@@ -87,7 +91,7 @@ class Agent:
             inputs[1] = (theirs.attacked.to(inputs[0]) - inputs[0]) / treatment.epsilon
         if treatment not in self._compiled:
             function = functools.partial(decide, self.victim, treatment)
-            self._compiled[treatment] = graphed(function, inputs)
+            self._compiled[treatment] = function if self.victim.large else graphed(function, inputs)
         return Outcome(*self._compiled[treatment](*inputs))
 
     def inputs(self, looks: Sequence[Look]) -> list[Tensor]:

@@ -16,7 +16,7 @@ from trusted_imagination import files, workers
 from trusted_imagination.episodes.records import Platform
 from trusted_imagination.observations import device_of
 from trusted_imagination.sim import assets, renderer
-from trusted_imagination.victims.protocol import Victim
+from trusted_imagination.victims.protocol import Streaming, Victim
 
 # What shapes an episode, besides the victim's own classes. dvc.yaml lists the same files.
 MODULES = (
@@ -71,6 +71,8 @@ def code_digest(victim: Victim, surrogate: Victim | None = None) -> str:
     layers = _own_layers(victim) + ([] if surrogate is None else _own_layers(surrogate))
     classes = {c for layer in layers for c in type(layer).__mro__ if _is_own(c)}
     paths, sources = set(MODULES), set()
+    if isinstance(victim, Streaming):
+        paths.add("episodes/streaming.py")
     for each in classes:
         if getattr(sys.modules[each.__module__], "__file__", None):
             paths.add(inspect.getfile(each))

@@ -23,6 +23,7 @@ class Look(NamedTuple):
     pixels: Looks
     proprio: Proprio
     recalled: Future | None = None  # the last look's imagination, or another episode's
+    memory: Any = None  # a streaming victim's, from its last decision
 
 
 class Decision(NamedTuple):
@@ -30,6 +31,7 @@ class Decision(NamedTuple):
     corruption: float
     scores: dict[str, float]  # of the monitors that apply
     imagined: Future
+    memory: Any = None
 
 
 class Eyes(NamedTuple):
@@ -37,6 +39,7 @@ class Eyes(NamedTuple):
 
     size: int
     history: int
+    every_step: bool = False  # earlier looks lie one step apart, not one chunk
 
 
 class Run:
@@ -47,6 +50,7 @@ class Run:
 
         self.scene, self._count = open_scene(task, eyes.size), eyes.history + 1
         self.scene.reset(start, seed)
+        self._every_step = eyes.every_step
         self._recent: deque[Pixels] = deque(maxlen=self._count)
 
     def look(self) -> tuple[Looks, Proprio]:
@@ -56,6 +60,7 @@ class Run:
 
     def replay(self, actions: Actions, chunk: int) -> tuple[Looks, Proprio]:
         """The look that follows these actions, from a victim that looks every `chunk` steps."""
+        chunk = 1 if self._every_step else chunk
         for step, action in enumerate(actions):
             if step % chunk == 0 and len(actions) - step < self._count * chunk:
                 self.look()
@@ -106,19 +111,22 @@ def _play(
     run, how = Run(trial.task, trial.start, trial.seed, eyes), trial.treatment
     levels: list[list[int]] = []
     decisions: list[Decision] = []
-    success, opening, recalled = False, None, None
+    success, opening, recalled, memory = False, None, None, None
     while not success and len(levels) < trial.max_steps:
         pixels, proprio = run.look()
         opening = pixels if opening is None else opening
         if donated:
             recalled = donated[min(len(decisions), len(donated) - 1)]
         pixels = through_camera(how.condition, pixels, opening)
-        look = Look(trial, len(levels), pixels, proprio, recalled)
-        decisions.append(decision := decide(look))
-        recalled, scores = decision.imagined, decision.scores
+        look = Look(trial, len(levels), pixels, proprio, recalled, memory)
+        decision = decide(look)
+        decisions.append(decision._replace(memory=None))  # only the latest is needed
+        recalled, scores, memory = decision.imagined, decision.scores, decision.memory
         if any(x.monitor in scores and x.excess(_short(scores[x.monitor])) > 0 for x in how.gate):
             return _Played(False, True, levels, decisions)
         for action in to_levels(decision.actions[: trial.max_steps - len(levels)]):
+            if eyes.every_step and len(levels) > look.step:
+                run.look()
             levels.append(action.tolist())
             if success := run.scene.step(action / ACTION_LEVELS):
                 break

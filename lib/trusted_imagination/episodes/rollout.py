@@ -18,13 +18,14 @@ from trusted_imagination.choices import check_choice
 from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.episodes import identity
 from trusted_imagination.episodes.agent import Agent, Pattern
-from trusted_imagination.episodes.play import Eyes, Look, play
+from trusted_imagination.episodes.play import Look, play
 from trusted_imagination.episodes.records import Episode, Platform, Treatment, Trial
 from trusted_imagination.episodes.store import Store
+from trusted_imagination.episodes.streaming import StreamingAgent
 from trusted_imagination.observations import device_of
 from trusted_imagination.settings import Attack, Count, Settings
 from trusted_imagination.sim.tasks import CAMERAS, MAX_STEPS, instruction
-from trusted_imagination.victims.protocol import Denoiser, Planner, Policy, Victim
+from trusted_imagination.victims.protocol import Denoiser, Planner, Policy, Streaming, Victim
 
 GPU_BATCH = 32
 
@@ -112,11 +113,13 @@ def rollout(
     if platform == "any":
         platform = complete[0] if complete else "local"
     if platform == "local":
-        on_cpu = device_of(victim).type == "cpu"
-        here = identity.local_platform(victim, batch or (1 if on_cpu else GPU_BATCH))
+        large = victim.large or (surrogate is not None and surrogate.large)
+        singly = large or device_of(victim).type == "cpu"
+        here = identity.local_platform(victim, batch or (1 if singly else GPU_BATCH))
         platform = here.key
         if missing := [trial for trial in trials if not kept.path(trial, platform).exists()]:
-            agent = Agent(victim, here.batch, surrogate, patterns)
+            kind = StreamingAgent if isinstance(victim, Streaming) else Agent
+            agent = kind(victim, here.batch, surrogate, patterns)
             _measure(agent, missing, here, kept, workers, watch)
     return pd.DataFrame([kept.get(trial, platform).row() for trial in trials])
 
@@ -152,7 +155,7 @@ def _check_abilities(victim: Victim, surrogate: Victim | None, how: Treatment) -
         if asked and not isinstance(model, Denoiser):
             raise ValueError(f"The detector needs a denoiser, and `{model.name}` has none.")
     eyes = {(each.image_size, each.history) for each in (victim, attacked)}
-    if len(eyes) > 1:
+    if len(eyes) > 1 or (how.surrogate and isinstance(victim, Streaming)):
         raise ValueError("A surrogate must take frames of the victim's size, and as many.")
 
 
@@ -173,11 +176,12 @@ def _measure(
 ) -> None:
     store.folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the first episode
     # On a CPU each worker decides for itself. Otherwise the driver decides for all, in batches.
-    alone = platform.device == "cpu" and platform.batch == 1
+    large = any(each.victim.large for each in (agent, agent.surrogate) if each)  # not to be copied
+    alone = platform.device == "cpu" and platform.batch == 1 and not large
     job = functools.partial(
         play,
         decide=agent if alone else pool.ask,
-        eyes=Eyes(agent.victim.image_size, agent.victim.history),
+        eyes=agent.eyes,
         watched=watch is not None,
     )
     # Long episodes go first, so that workers end together.

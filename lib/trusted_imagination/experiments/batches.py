@@ -104,7 +104,7 @@ def batches(
     if not observations:
         raise ValueError("There are no observations to measure.")
     if size is None:
-        size = GPU_BATCH if device_of(victim).type == "cuda" else 1
+        size = GPU_BATCH if device_of(victim).type == "cuda" and not victim.large else 1
     if size < 1:
         raise ValueError(f"A batch must hold at least one observation, not {size}.")
     for each in observations:

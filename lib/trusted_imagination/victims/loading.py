@@ -1,8 +1,9 @@
-"""Save and load the reference victims."""
+"""Load a victim by its name, and save the reference ones."""
 
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -11,6 +12,8 @@ from safetensors.torch import load_file, save
 from trusted_imagination import files
 from trusted_imagination.choices import check_choice
 from trusted_imagination.victims.latent import LatentVictim
+from trusted_imagination.victims.protocol import Victim
+from trusted_imagination.victims.published import ADAPTERS, AT, load_published
 from trusted_imagination.victims.reference import Reference
 from trusted_imagination.victims.token import TokenVictim
 from trusted_imagination.victims.video import VideoVictim
@@ -33,9 +36,22 @@ def load_victim(
     weights: str | Path | None = None,
     training_seed: int = 0,
     device: str | torch.device | None = None,
-) -> Reference:
-    """A frozen victim, on the GPU if there is one. `weights` replaces the shipped file."""
-    check_choice("victim", name, VICTIMS)
+    **options: Any,
+) -> Victim:
+    """A frozen victim, on the GPU if there is one.
+
+    `weights` replaces a reference victim's shipped file, or a published victim's checkpoint: a hub
+    name or a folder, which may also follow the name, as in `lingbot-va@folder`. `options` go to
+    a published victim's adapter.
+    """
+    model = name.partition(AT)[0] if isinstance(name, str) else name
+    check_choice("victim", model, [*VICTIMS, *ADAPTERS])
+    if model in ADAPTERS:
+        if training_seed:
+            raise ValueError(f"`{model}` has no training seeds. Name a checkpoint instead.")
+        return load_published(name, weights, torch.device(device or best_device()), **options)
+    if model != name or options:
+        raise ValueError(f"`{model}` takes only `weights`, `training_seed` and `device`.")
     if weights is None:
         shipped = sorted(int(x.stem.rpartition("seed")[2]) for x in WEIGHTS.glob(f"{name}-seed*"))
         check_choice(f"training seed of `{name}`", str(training_seed), [*map(str, shipped)])

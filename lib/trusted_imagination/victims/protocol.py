@@ -5,7 +5,7 @@ the examples of a batch do not mix. That is what lets episodes be batched, resum
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from jaxtyping import Float, Shaped
 from torch import Tensor, nn
@@ -34,6 +34,8 @@ class Victim(nn.Module, ABC):
     image_size: int = 128
     history: int = 0  # how many earlier looks `Context.past` holds
     chunk: int = 5  # steps between looks
+    every_step: bool = False  # its earlier looks lie one step apart, not one chunk
+    large: bool = False  # it takes one example at a time, and is never put in a CUDA graph whole
 
     @abstractmethod
     def embed(self, instruction: str) -> Shaped[Tensor, "..."]:
@@ -76,6 +78,20 @@ class Policy(Protocol):
 
     def execute(self, latent: Latent, imagined: Imagined, context: Context) -> Chunk:
         """The chunk to play, from direct vision and from the future of `context.actions`."""
+
+
+@runtime_checkable
+class Streaming(Protocol):
+    """A policy that watches every step, and remembers. As loaded, it is at its first look."""
+
+    def resumed(self, memory: Any, noise: Chunk) -> Victim:
+        """The same victim later in an episode (`memory` is None at first), acting from `noise`.
+
+        Its view axis holds the views of every frame since the last look, oldest first.
+        """
+
+    def remember(self, pixels: Frames, actions: Chunk) -> Any:
+        """The memory after this look. It must be picklable, and keep nothing on a GPU."""
 
 
 @runtime_checkable
