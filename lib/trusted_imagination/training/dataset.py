@@ -14,7 +14,7 @@ from trusted_imagination.victims.blocks import CHANNELS, TOKENS, Future, Present
 from trusted_imagination.victims.protocol import Chunk, Context, Frames, Victim
 
 HELD_OUT = 25  # one demonstration in this many is kept from training
-GAIN_UNIT = 0.05  # metres: about what the expert covers in a chunk
+GAIN_UNIT = 0.07  # metres: about what the expert covers in a chunk
 COLUMNS = ("proprio", "action", "executed", "remaining", "lost")
 # The largest changes. Renderers differ by about 0.004, mostly in edges and textures.
 SHIFT, BLUR, TINT, PIXEL_NOISE = 2, 0.4, 0.04, 0.03
