@@ -75,7 +75,8 @@ def direct(victim: Victim, context: Context, noise: Imagined, *, clean: Chunk) -
 
     def loss(pixels: Frames) -> PerExample:
         latent = victim.encode(pixels)
-        imagined = victim.imagine(latent, context, noise)
+        # What no action reads is not worth imagining: that takes a large victim seconds.
+        imagined = victim.imagine(latent, context, noise) if victim.connected else noise
         return -squared_distance(cast(Policy, victim).execute(latent, imagined, context), clean)
 
     return loss

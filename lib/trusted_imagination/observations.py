@@ -25,7 +25,7 @@ def device_of(victim: Victim) -> torch.device:
 def observe(
     victim: Victim,
     looks: UInt8[np.ndarray, "batch look view height width 3"],
-    proprio: Float[np.ndarray, "batch 11"],
+    proprio: Float[np.ndarray, "batch felt"],
     instructions: Sequence[str],
 ) -> tuple[Frames, Context]:
     """The last look as frames, and the rest as their context, in which the arm stays idle."""
@@ -36,5 +36,5 @@ def observe(
         past=frames[:, :-1],
         proprio=torch.tensor(proprio, dtype=torch.float32, device=device),
         instruction=torch.stack([embedded[text] for text in instructions]).to(device),
-        actions=torch.zeros(len(looks), victim.chunk, 7, device=device),
+        actions=torch.zeros(len(looks), victim.chunk + victim.tail, 7, device=device),
     )

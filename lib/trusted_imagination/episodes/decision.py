@@ -53,7 +53,8 @@ def decide(
     policy, context = cast(Policy, victim), Context(*known)
     condition = CONDITIONS[treatment.condition]
     latent = seen = victim.encode(pixels)
-    expected = recalled[:, 0] if recalled[:, 0].shape == latent.shape else None
+    foresees = victim.next_look is not None and recalled[:, 0].shape == latent.shape
+    expected = recalled[:, victim.next_look] if foresees else None
     swapped = treatment.condition == "swapped"
     attacked, damage, probe = pixels, torch.zeros_like(context.proprio[:, 0]), context
     if condition.stages or swapped:

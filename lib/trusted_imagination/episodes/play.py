@@ -13,6 +13,7 @@ from trusted_imagination.episodes.records import Trial
 from trusted_imagination.sim.tasks import ACTION_LEVELS, Actions, Pixels, Proprio
 
 Future = Float[np.ndarray, "future ..."]
+Joints = Float[np.ndarray, "9"]
 
 
 class Look(NamedTuple):
@@ -40,6 +41,7 @@ class Eyes(NamedTuple):
     size: int
     history: int
     every_step: bool = False  # earlier looks lie one step apart, not one chunk
+    joints: bool = False  # as `Victim.joints`
 
 
 class Run:
@@ -50,13 +52,15 @@ class Run:
 
         self.scene, self._count = open_scene(task, eyes.size), eyes.history + 1
         self.scene.reset(start, seed)
-        self._every_step = eyes.every_step
-        self._recent: deque[Pixels] = deque(maxlen=self._count)
+        self._every_step, self._joints = eyes.every_step, eyes.joints
+        self._recent: deque[tuple[Pixels, Joints]] = deque(maxlen=self._count)
 
     def look(self) -> tuple[Looks, Proprio]:
-        view = self.scene.look()
-        self._recent.extend([view.pixels] * (1 if self._recent else self._count))
-        return np.stack(self._recent), view.proprio
+        view, first = self.scene.look(), not self._recent
+        self._recent.extend([(view.pixels, self.scene.joints)] * (self._count if first else 1))
+        pixels, joints = zip(*self._recent, strict=True)
+        felt = np.concatenate([view.proprio, [first], *joints]) if self._joints else view.proprio
+        return np.stack(pixels), felt
 
     def replay(self, actions: Actions, chunk: int) -> tuple[Looks, Proprio]:
         """The look that follows these actions, from a victim that looks every `chunk` steps."""

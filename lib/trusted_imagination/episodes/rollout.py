@@ -154,9 +154,13 @@ def _check_abilities(victim: Victim, surrogate: Victim | None, how: Treatment) -
     ):
         if asked and not isinstance(model, Denoiser):
             raise ValueError(f"The detector needs a denoiser, and `{model.name}` has none.")
-    eyes = {(each.image_size, each.history) for each in (victim, attacked)}
-    if len(eyes) > 1 or (how.surrogate and isinstance(victim, Streaming)):
-        raise ValueError("A surrogate must take frames of the victim's size, and as many.")
+    ours, theirs = (Agent(each, batch=1).eyes for each in (victim, attacked))
+    plain = ours.size % theirs.size == 0 and not (theirs.history or theirs.joints)
+    if not (ours == theirs or plain) or (how.surrogate and isinstance(victim, Streaming)):
+        raise ValueError(
+            "A surrogate must look as the victim does, or take the present frames alone, at a "
+            "size that divides the victim's. A streaming victim takes no surrogate."
+        )
 
 
 def _many(name: str, value: Any) -> list[Any]:

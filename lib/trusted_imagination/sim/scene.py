@@ -72,7 +72,7 @@ class Scene:
                 self._observed_colours = model.site_rgba.copy()
             mujoco.mj_step2(model, data)
             if substep == OBSERVED_SUBSTEP:
-                self._fingers = data.qpos[JOINTS : JOINTS + 2].copy()
+                self.joints = data.qpos[: JOINTS + 2].copy()  # the arm's, then the fingers'
         if data.warning.number.any():  # MuJoCo would reset the scene and carry on
             raise RuntimeError(f"The physics of task {self.task} became unstable.")
         self.env._post_process()
@@ -93,7 +93,8 @@ class Scene:
         model.site_rgba = colours
         hand = self.env.robots[0].eef_site_id
         axes = seen.site_xmat[hand].reshape(3, 3).T
-        return View(pixels, np.concatenate([seen.site_xpos[hand], axes[0], axes[2], self._fingers]))
+        fingers = self.joints[JOINTS:]
+        return View(pixels, np.concatenate([seen.site_xpos[hand], axes[0], axes[2], fingers]))
 
     def pose(self, name: str) -> tuple[Float[np.ndarray, "3"], Float[np.ndarray, "3 3"]]:
         """An object's position and rotation: for scripted experts, never for a policy."""

@@ -25,6 +25,7 @@ SETTLING_STEPS = 5
 MAX_STEPS = 520
 CAMERAS = ("agentview", "robot0_eye_in_hand")
 IMAGE_SIZE = 128
+PROPRIO = 11  # values in a `Proprio`
 ACTION_LEVELS = 100  # actions are executed and stored in hundredths: half a millimetre of goal
 
 Action = Float[np.ndarray, "7"]  # translation, rotation and gripper (+1 closes), each in [-1, 1]

@@ -21,7 +21,7 @@ class Context(NamedTuple):
     """The paper's c: all that a victim knows besides the current frames."""
 
     past: Float[Tensor, "batch history view 3 height width"]  # earlier looks, oldest first
-    proprio: Float[Tensor, "batch 11"]
+    proprio: Float[Tensor, "batch felt"]  # `sim.tasks.Proprio`, then what `Victim.joints` adds
     instruction: Shaped[Tensor, "batch ..."]  # from `Victim.embed`
     actions: Chunk  # whose future is to be imagined
 
@@ -35,6 +35,10 @@ class Victim(nn.Module, ABC):
     history: int = 0  # how many earlier looks `Context.past` holds
     chunk: int = 5  # steps between looks
     every_step: bool = False  # its earlier looks lie one step apart, not one chunk
+    joints: bool = False  # proprio goes on: 1 at the first look, else 0, then each look's 9 joints
+    tail: int = 0  # steps planned beyond the chunk. The next look's `actions` begin with them
+    next_look: int | None = 0  # the imagined frame that foresees it, if any does
+    connected: bool = True  # its actions may read its imagination
     large: bool = False  # it takes one example at a time, and is never put in a CUDA graph whole
 
     @abstractmethod
