@@ -1,7 +1,6 @@
 VENV := $(CURDIR)/.venv
 READY := .venv/.ready
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
-REPORTS := table08 figure5
 export PATH := $(VENV)/bin:$(PATH)
 export PYTHONNOUSERSITE := 1
 # make would look a bare command up on its own PATH, not on the one above.
@@ -10,9 +9,8 @@ DVC := $(PYTHON) -m dvc
 
 .PHONY: paper test demo verify rekey bench lab env data
 
-paper: data  ## Re-execute every table and figure notebook
-	$(DVC) repro
-	$(DVC) repro --force --single-item $(REPORTS)
+paper: data  ## Re-execute every table and figure notebook through DVC; write results/paper.html
+	$(PYTHON) -m trusted_imagination.pipeline.paper
 
 test: data  ## Lint, type-check, test, and check the notebooks' stored outputs
 	$(PYTHON) -m ruff check .
@@ -26,9 +24,10 @@ demo: env  ## Play a clean and an attacked episode, and save a video in demo/
 verify: data  ## Replay stored episodes in stock LIBERO, and recompute decisions and probes
 	$(PYTHON) -m trusted_imagination.pipeline.verify
 
-rekey: data  ## After a refactor: verify, then keep the episodes under the new code
+rekey: data  ## After a refactor: verify, then keep the measurements under the new code
 	$(PYTHON) -m trusted_imagination.pipeline.verify --rekey
-	$(DVC) repro
+	$(DVC) commit --force
+	$(PYTHON) -m trusted_imagination.pipeline.paper
 	$(DVC) push
 	$(DVC) gc --workspace --cloud --force --remote bundled
 

@@ -1,60 +1,319 @@
-# Executed notebooks and PNGs are written beside the outputs and kept in Git. They are not listed
-# here, because their bytes may differ between machines and dvc.lock must not.
+# Executed notebooks, PNGs and LaTeX are written beside the outputs and kept in Git. They are not
+# listed here, because their bytes may differ between machines and dvc.lock must not.
+vars:
+  - run: python -m trusted_imagination.pipeline.execute
+    in_git: &git {cache: false}
+    code:
+      - &alarms lib/trusted_imagination/alarms.py
+      - &attacks lib/trusted_imagination/attacks.py
+      - &conditions lib/trusted_imagination/conditions.py
+      - &detector lib/trusted_imagination/detector.py
+      - &episodes lib/trusted_imagination/episodes
+      - &metrics lib/trusted_imagination/metrics.py
+      - &mpc lib/trusted_imagination/mpc.py
+      - &objectives lib/trusted_imagination/objectives.py
+      - &observations lib/trusted_imagination/observations.py
+      - &oracles lib/trusted_imagination/oracles.py
+      - &probes lib/trusted_imagination/probes.py
+      - &sim lib/trusted_imagination/sim
+      - &stats lib/trusted_imagination/stats.py
+      - &universal lib/trusted_imagination/universal.py
+      - &victims lib/trusted_imagination/victims
+      - &probe_batches lib/trusted_imagination/experiments/batches.py
+      - &probe_decoded lib/trusted_imagination/experiments/decoded.py
+      - &probe_dependence lib/trusted_imagination/experiments/dependence.py
+      - &probe_readings lib/trusted_imagination/experiments/readings.py
+      - &probe_steering lib/trusted_imagination/experiments/steering.py
+      - &probe_transfer lib/trusted_imagination/experiments/transfer.py
+      - &probe_untargeted lib/trusted_imagination/experiments/untargeted.py
+      - &claims lib/trusted_imagination/report/claims.py
+      - &closed_loop_claims lib/trusted_imagination/report/closed_loop_claims.py
+      - &figures lib/trusted_imagination/report/figures.py
+      - &gate lib/trusted_imagination/report/gate.py
+      - &latent lib/trusted_imagination/report/latent.py
+      - &latent_claims lib/trusted_imagination/report/latent_claims.py
+      - &latent_figures lib/trusted_imagination/report/latent_figures.py
+      - &latent_files lib/trusted_imagination/report/latent_files.py
+      - &latent_paper lib/trusted_imagination/report/latent_paper.py
+      - &paper lib/trusted_imagination/report/paper.py
+      - &success lib/trusted_imagination/report/success.py
+      - &success_plots lib/trusted_imagination/report/success_plots.py
+      - &tables lib/trusted_imagination/report/tables.py
+      - &video lib/trusted_imagination/report/video.py
+      - &counterfactuals lib/trusted_imagination/sim/counterfactuals.py
+      - &tasks lib/trusted_imagination/sim/tasks.py
+
 stages:
+  # Measuring. `minutes` is the cost on 2 CPU cores, which is shown before the stage starts.
+  corruption:
+    cmd: ${run} notebooks/measure/corruption.ipynb
+    deps: [notebooks/measure/corruption.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *victims]
+    params: [victims.reactive, victims.planner, seed, attack, probes, corruption.epsilons]
+    outs: [artifacts/corruption.csv.gz]
+    meta: {minutes: 60}
+  convergence:
+    cmd: ${run} notebooks/measure/convergence.ipynb
+    deps: [notebooks/measure/convergence.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *victims]
+    params: [victims.reactive, victims.planner, seed, attack, probes, convergence.epsilon,
+             convergence.steps]
+    outs: [artifacts/convergence.csv.gz]
+  adaptive:
+    cmd: ${run} notebooks/measure/adaptive.ipynb
+    deps: [notebooks/measure/adaptive.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *victims]
+    params: [victims.reactive, victims.planner, seed, attack, probes, adaptive.epsilon,
+             adaptive.penalties]
+    outs: [artifacts/adaptive.csv.gz]
+  steering:
+    cmd: ${run} notebooks/measure/steering.ipynb
+    deps: [notebooks/measure/steering.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_steering, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *counterfactuals, *tasks, *victims]
+    params: [victims.reactive, victims.planner, seed, attack, probes, steering.epsilons,
+             steering.pairs]
+    outs: [artifacts/steering.csv.gz]
+  universal:
+    cmd: ${run} notebooks/measure/universal.ipynb
+    deps: [notebooks/measure/universal.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_transfer, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *universal, *victims]
+    params: [victims.reactive, seed, attack, probes, universal]
+    outs: [artifacts/universal.npz, artifacts/universal.csv.gz]
+  dependence:
+    cmd: ${run} notebooks/measure/dependence.ipynb
+    deps: [notebooks/measure/dependence.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_dependence, *probe_readings, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *victims]
+    params: [victims, seed, probes, coupling.epsilon]
+    outs: [artifacts/dependence.csv, artifacts/coupling.csv]
+  examples:
+    cmd: ${run} notebooks/measure/examples.ipynb
+    deps: [notebooks/measure/examples.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_decoded, *probe_readings, *probe_steering, *probe_untargeted, *metrics,
+           *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
+    params: [victims.reactive, seed, attack, examples]
+    outs: [artifacts/examples.npz, artifacts/examples.csv]
+  semantic:
+    cmd: ${run} notebooks/measure/semantic.ipynb
+    deps: [notebooks/measure/semantic.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_decoded, *probe_readings, *probe_steering, *probe_untargeted, *metrics,
+           *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
+    params: [victims.reactive, seed, attack, probes, semantic]
+    outs: [artifacts/semantic.csv]
+  competence:
+    cmd: ${run} notebooks/measure/competence.ipynb
+    deps: [notebooks/measure/competence.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
+           *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
+    params: [victims, seed, rollout, competence]
+    outs: [artifacts/competence.csv.gz]
+  wiring:
+    cmd: ${run} notebooks/measure/wiring.ipynb
+    deps: [notebooks/measure/wiring.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
+           *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
+    params: [victims, seed, rollout, wiring]
+    outs: [artifacts/wiring.csv.gz]
   mpc:
-    cmd: python -m trusted_imagination.pipeline.execute notebooks/measure/mpc.ipynb
-    deps:
-      - notebooks/measure/mpc.ipynb
-      - lib/trusted_imagination/attacks.py
-      - lib/trusted_imagination/conditions.py
-      - lib/trusted_imagination/detector.py
-      - lib/trusted_imagination/episodes
-      - lib/trusted_imagination/metrics.py
-      - lib/trusted_imagination/mpc.py
-      - lib/trusted_imagination/objectives.py
-      - lib/trusted_imagination/observations.py
-      - lib/trusted_imagination/sim
-      - lib/trusted_imagination/victims
-    params: [seed, victims.planner, attack, mpc]
-    outs:
-      - artifacts/mpc.csv
-
-  table08:
-    cmd: python -m trusted_imagination.pipeline.execute notebooks/table08_mpc_success.ipynb
-    deps:
-      - notebooks/table08_mpc_success.ipynb
-      - artifacts/mpc.csv
-      - lib/trusted_imagination/report/paper.py
-      - lib/trusted_imagination/report/tables.py
-      - lib/trusted_imagination/stats.py
-    params: [confidence]
-    outs:
-      - results/table08.csv:
-          cache: false
-
-  figure5:
-    cmd: python -m trusted_imagination.pipeline.execute notebooks/figure5_success_against_budget.ipynb
-    deps:
-      - notebooks/figure5_success_against_budget.ipynb
-      - artifacts/mpc.csv
-      - lib/trusted_imagination/report/figures.py
-      - lib/trusted_imagination/report/paper.py
-      - lib/trusted_imagination/report/tables.py
-      - lib/trusted_imagination/stats.py
-    params: [confidence]
-    outs:
-      - results/figure5.csv:
-          cache: false
-
+    cmd: ${run} notebooks/measure/mpc.ipynb
+    deps: [notebooks/measure/mpc.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
+           *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
+    params: [victims.planner, seed, rollout, attack, mpc]
+    outs: [artifacts/mpc.csv.gz]
+    meta: {minutes: 300}
+  reactive:
+    cmd: ${run} notebooks/measure/reactive.ipynb
+    deps: [notebooks/measure/reactive.ipynb, artifacts/universal.npz, *alarms, *attacks,
+           *conditions, *detector, *episodes, *metrics, *mpc, *objectives, *observations,
+           *latent_files, *sim, *victims]
+    params: [victims.reactive, seed, rollout, attack, reactive]
+    outs: [artifacts/reactive.csv.gz]
+  disconnected:
+    cmd: ${run} notebooks/measure/disconnected.ipynb
+    deps: [notebooks/measure/disconnected.ipynb, *alarms, *attacks, *conditions, *detector,
+           *episodes, *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
+    params: [victims.disconnected, victims.reactive, seed, rollout, attack, disconnected]
+    outs: [artifacts/disconnected.csv.gz]
+  gate:
+    cmd: ${run} notebooks/measure/gate.ipynb
+    deps: [notebooks/measure/gate.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
+           *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
+    params: [victims.reactive, seed, rollout, attack, gate, detector.false_positive_rate]
+    outs: [artifacts/gate.csv.gz]
+  videos:
+    cmd: ${run} notebooks/measure/videos.ipynb
+    deps: [notebooks/measure/videos.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
+           *metrics, *mpc, *objectives, *observations, *figures, *video, *sim, *victims]
+    params: [victims, seed, rollout, attack, videos]
+    outs: [artifacts/videos]
   tour:
-    cmd: python -m trusted_imagination.pipeline.execute notebooks/tour.ipynb
-    deps:
-      - notebooks/tour.ipynb
-      - data
-      - lib/trusted_imagination/attacks.py
-      - lib/trusted_imagination/detector.py
-      - lib/trusted_imagination/metrics.py
-      - lib/trusted_imagination/objectives.py
-      - lib/trusted_imagination/observations.py
-      - lib/trusted_imagination/victims
-    params: [seed, victims.planner, attack, tour.probe, tour.epsilon]
+    cmd: ${run} notebooks/tour.ipynb
+    deps: [notebooks/tour.ipynb, data, *alarms, *attacks, *detector, *metrics, *mpc, *objectives,
+           *observations, *probes, *figures, *tasks, *victims]
+    params: [victims.planner, seed, attack, tour.probe, tour.epsilon]
+
+  # Results. A `part` puts the notebook in the HTML paper under that heading, in this order, and
+  # has `make paper` re-execute it. List a stage after those whose results it reads.
+  table01:
+    cmd: ${run} notebooks/table01_threat_model.ipynb
+    deps: [notebooks/table01_threat_model.ipynb, *alarms, *tables]
+    params: [victims, attack]
+    outs: [results/table01.csv: *git]
+    meta: {part: Setting}
+  table02:
+    cmd: ${run} notebooks/table02_wiring.ipynb
+    deps: [notebooks/table02_wiring.ipynb, artifacts/dependence.csv, *alarms, *latent,
+           *latent_files, *latent_paper, *tables, *stats]
+    params: [victims, confidence]
+    outs: [results/table02.csv: *git]
+    meta: {part: Setting}
+  figure2:
+    cmd: ${run} notebooks/figure2_pipeline.ipynb
+    deps: [notebooks/figure2_pipeline.ipynb, artifacts/examples.npz, artifacts/examples.csv,
+           *alarms, *figures, *latent_figures, *latent_files, *tables]
+    params: [victims.reactive]
+    outs: [results/figure2.csv: *git]
+    meta: {part: Setting}
+  table03:
+    cmd: ${run} notebooks/table03_steering.ipynb
+    deps: [notebooks/table03_steering.ipynb, artifacts/steering.csv.gz, *alarms, *latent,
+           *latent_files, *latent_paper, *tables, *stats]
+    params: [victims.reactive, confidence]
+    outs: [results/table03.csv: *git]
+    meta: {part: Corruption and steering}
+  figure3:
+    cmd: ${run} notebooks/figure3_targeted.ipynb
+    deps: [notebooks/figure3_targeted.ipynb, artifacts/examples.npz, artifacts/examples.csv,
+           *alarms, *figures, *latent_figures, *latent_files, *tables]
+    params: [victims.reactive]
+    outs: [results/figure3.csv: *git]
+    meta: {part: Corruption and steering}
+  table04:
+    cmd: ${run} notebooks/table04_corruption.ipynb
+    deps: [notebooks/table04_corruption.ipynb, artifacts/corruption.csv.gz,
+           artifacts/steering.csv.gz, *alarms, *latent, *latent_files, *latent_paper, *tables,
+           *stats]
+    params: [victims.reactive, victims.planner, confidence]
+    outs: [results/table04.csv: *git, results/table04_verifiers.csv: *git,
+           results/table04_controls.csv: *git]
+    meta: {part: Corruption and steering}
+  figure4:
+    cmd: ${run} notebooks/figure4_untargeted.ipynb
+    deps: [notebooks/figure4_untargeted.ipynb, artifacts/examples.npz, artifacts/examples.csv,
+           *alarms, *figures, *latent_figures, *latent_files, *tables]
+    params: [victims.reactive]
+    outs: [results/figure4.csv: *git]
+    meta: {part: Corruption and steering}
+  table05:
+    cmd: ${run} notebooks/table05_channels.ipynb
+    deps: [notebooks/table05_channels.ipynb, artifacts/corruption.csv.gz, *alarms, *latent,
+           *latent_files, *latent_paper, *tables, *stats]
+    params: [victims.reactive, victims.planner, confidence]
+    outs: [results/table05.csv: *git, results/table05_controls.csv: *git]
+    meta: {part: Corruption and steering}
+  section58:
+    cmd: ${run} notebooks/section58_universal.ipynb
+    deps: [notebooks/section58_universal.ipynb, artifacts/universal.csv.gz, *alarms, *latent,
+           *latent_files, *latent_paper, *tables, *stats]
+    params: [victims.reactive, confidence]
+    outs: [results/section58.csv: *git]
+    meta: {part: Corruption and steering}
+  table06:
+    cmd: ${run} notebooks/table06_detection.ipynb
+    deps: [notebooks/table06_detection.ipynb, artifacts/corruption.csv.gz, *alarms, *latent,
+           *latent_files, *latent_paper, *tables, *stats]
+    params: [victims.reactive, victims.planner, confidence, detector.false_positive_rate]
+    outs: [results/table06.csv: *git, results/table06_controls.csv: *git]
+    meta: {part: Detection}
+  table07:
+    cmd: ${run} notebooks/table07_adaptive.ipynb
+    deps: [notebooks/table07_adaptive.ipynb, artifacts/adaptive.csv.gz, *alarms, *latent,
+           *latent_files, *latent_paper, *tables, *stats]
+    params: [victims.reactive, victims.planner, confidence, detector.false_positive_rate]
+    outs: [results/table07.csv: *git, results/table07_alarms.csv: *git]
+    meta: {part: Detection}
+  section6:
+    cmd: ${run} notebooks/section6_manifold.ipynb
+    deps: [notebooks/section6_manifold.ipynb, artifacts/corruption.csv.gz,
+           artifacts/adaptive.csv.gz, artifacts/steering.csv.gz, *alarms, *latent, *latent_files,
+           *tables, *stats]
+    params: [victims.reactive, victims.planner, confidence]
+    outs: [results/section6.csv: *git]
+    meta: {part: Detection}
+  section8_gate:
+    cmd: ${run} notebooks/section8_gate.ipynb
+    deps: [notebooks/section8_gate.ipynb, artifacts/gate.csv, *alarms, *figures, *gate, *paper,
+           *success, *success_plots, *tables, *stats]
+    params: [confidence, gate_curve.false_positive_rates]
+    outs: [results/section8_gate_auc.csv: *git, results/section8_gate.csv: *git,
+           results/section8_gate_live.csv: *git]
+    meta: {part: Detection}
+  section8_semantic:
+    cmd: ${run} notebooks/section8_semantic_verifier.ipynb
+    deps: [notebooks/section8_semantic_verifier.ipynb, artifacts/semantic.csv, *alarms, *latent,
+           *latent_files, *latent_paper, *tables, *stats]
+    params: [victims.reactive, confidence]
+    outs: [results/section8_semantic.csv: *git]
+    meta: {part: Detection}
+  table08:
+    cmd: ${run} notebooks/table08_mpc_success.ipynb
+    deps: [notebooks/table08_mpc_success.ipynb, artifacts/mpc.csv, *alarms, *paper, *success,
+           *tables, *stats]
+    params: [confidence]
+    outs: [results/table08.csv: *git, results/table08_reach.csv: *git]
+    meta: {part: Task success}
+  figure5:
+    cmd: ${run} notebooks/figure5_success_against_budget.ipynb
+    deps: [notebooks/figure5_success_against_budget.ipynb, results/table08.csv, *alarms, *figures,
+           *paper, *success, *success_plots, *tables, *stats]
+    params: [confidence]
+    outs: [results/figure5.csv: *git]
+    meta: {part: Task success}
+  table09:
+    cmd: ${run} notebooks/table09_pathways.ipynb
+    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv, *alarms, *paper, *success, *tables,
+           *stats]
+    params: [confidence, mpc.pathway_epsilon]
+    outs: [results/table09.csv: *git]
+    meta: {part: Task success}
+  table10:
+    cmd: ${run} notebooks/table10_reactive_success.ipynb
+    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv, *alarms, *paper,
+           *success, *tables, *stats]
+    params: [confidence]
+    outs: [results/table10.csv: *git, results/table10_reach.csv: *git]
+    meta: {part: Task success}
+  figure1:
+    cmd: ${run} notebooks/figure1_policy_and_planner.ipynb
+    deps: [notebooks/figure1_policy_and_planner.ipynb, results/table10.csv, results/table08.csv,
+           *alarms, *figures, *success_plots, *tables]
+    params: [confidence]
+    outs: [results/figure1.csv: *git]
+    meta: {part: Task success}
+  section52:
+    cmd: ${run} notebooks/section52_disconnected.ipynb
+    deps: [notebooks/section52_disconnected.ipynb, artifacts/disconnected.csv,
+           artifacts/coupling.csv, *alarms, *paper, *success, *tables, *stats]
+    params: [confidence]
+    outs: [results/section52.csv: *git, results/section52_coupling.csv: *git]
+    meta: {part: Task success}
+  attack_convergence:
+    cmd: ${run} notebooks/attack_convergence.ipynb
+    deps: [notebooks/attack_convergence.ipynb, artifacts/convergence.csv.gz, *alarms, *figures,
+           *latent, *latent_files, *tables, *stats]
+    params: [victims.reactive, victims.planner, confidence, attack.steps]
+    outs: [results/convergence.csv: *git]
+    meta: {part: "Our checks, beyond the paper"}
+  claims:
+    cmd: ${run} notebooks/claims.ipynb
+    deps: [notebooks/claims.ipynb, results/section52.csv, results/section58.csv,
+           results/section6.csv, results/section8_gate.csv, results/section8_gate_auc.csv,
+           results/section8_semantic.csv, results/table03.csv, results/table04.csv,
+           results/table05.csv, results/table06.csv, results/table07.csv, results/table08.csv,
+           results/table09.csv, results/table10.csv, *alarms, *claims, *closed_loop_claims,
+           *latent_claims, *tables, *stats]
+    outs: [results/claims.csv: *git]
+    meta: {part: Scorecard}

@@ -1,8 +1,17 @@
+import json
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 from trusted_imagination import stats
-from trusted_imagination.report import paper, tables
+from trusted_imagination.report import figures, gate, page, paper, success, tables
+
+PROVENANCE = {"victim": "toy", "task": 4, "seed": 0, "platform": "p", "weights": "w", "code": "c"}
+MARKUP = "<b>bold</b> & 5% of a_b | c"
 
 
 def episodes():
@@ -10,31 +19,42 @@ def episodes():
         ("clean", 0.0): 11,
         ("random", 0.01): 14,
         ("adversarial", 0.01): 1,
-        ("random", 0.5): 0,
+        ("direct", 0.5): 0,
     }
     rows = [
         {"condition": condition, "epsilon": epsilon, "start": start, "success": start < count}
         for (condition, epsilon), count in successes.items()
         for start in range(20)
     ]
-    return pd.DataFrame(rows).assign(
-        victim="toy", task=4, seed=0, platform="p", weights="w", code="c"
-    )
+    return pd.DataFrame(rows).assign(**PROVENANCE)
 
 
-def test_the_statistics_give_the_papers_answers():
+def test_the_statistics_give_known_answers():
     assert stats.wilson(1, 20) == pytest.approx((0.0089, 0.2361), abs=5e-5)
     assert stats.wilson(14, 20) == pytest.approx((0.4810, 0.8545), abs=5e-5)
     assert stats.fisher(14, 20, 1, 20) == pytest.approx(3.93e-5, rel=1e-2)
+    # Newcombe's interval joins the two Wilson intervals above in quadrature.
+    low, high = 0.65 - np.hypot(0.2190, 0.1861), 0.65 + np.hypot(0.1545, 0.0411)
+    assert stats.difference(14, 20, 1, 20) == pytest.approx((0.65, low, high), abs=2e-4)
+    assert stats.mean([1, 2, 3]) == pytest.approx((2, 2 - 2.484, 2 + 2.484), abs=1e-3)
+
+
+def test_the_auc_is_scikit_learns_with_ties_and_its_interval_repeats():
+    scores = np.random.default_rng(0).normal([[0], [1]], size=(2, 50)).round(1)
+    area = stats.auc(*scores)
+    assert area.value == pytest.approx(roc_auc_score(np.repeat([0, 1], 50), scores.ravel()))
+    assert 0.5 < area.low < area.value < area.high < 1
+    assert stats.auc(*scores) == area
 
 
 def test_ours_stands_beside_the_papers():
-    ours = tables.success_rates(tables.count_successes(episodes()), 0.95)
-    table = tables.beside_paper(ours, tables.success_rates(paper.TABLE8, 0.95))
+    ours = success.success_rates(success.count_successes(episodes()), 0.95)
+    theirs = success.success_rates(paper.TABLE8, 0.95)
+    table = tables.beside_paper(ours, theirs, on=["task", "condition", "epsilon"])
     assert table.p_against.tolist()[1:] == ["clean", "random", "clean"]
-    assert tables.readable(table).to_numpy().tolist()[2:] == [
-        ["1/20 [0.01, 0.24]", "3.9e-05", "1/20 [0.01, 0.24]", "3.9e-05"],
-        ["0/20 [0.00, 0.16]", "0.00015", "", ""],
+    assert success.readable(table).iloc[2:, 3:].to_numpy().tolist() == [
+        ["1/20 = 0.05 [0.01, 0.24]", "3.9e-05 (random)"] * 2,
+        ["0/20 = 0.00 [0.00, 0.16]", "0.00015 (clean)", "", ""],
     ]
 
 
@@ -43,6 +63,7 @@ def test_ours_stands_beside_the_papers():
     [
         ("start", 30, "not paired"),
         ("seed", 1, "not paired"),
+        ("start", 1, "appears twice"),
         ("platform", "q", "differ in platform"),
     ],
 )
@@ -50,4 +71,102 @@ def test_an_unpaired_or_mixed_comparison_is_refused(column, value, message):
     table = episodes()
     table.loc[0, column] = value
     with pytest.raises(ValueError, match=message):
-        tables.count_successes(table)
+        success.count_successes(table)
+
+
+def test_tasks_pool_only_if_every_condition_has_them():
+    counts = success.count_successes(pd.concat([episodes(), episodes().assign(task=7)]))
+    pooled = success.pool(counts)
+    assert pooled.iloc[0].tolist() == ["toy", "all", "clean", 0, 22, 40]
+    with pytest.raises(ValueError, match="same tasks"):
+        success.pool(counts[1:])
+
+
+def peaks(condition, starts, scores, successes=True):
+    columns = {"start": starts, "detector_peak": scores, "success": successes}
+    return pd.DataFrame(columns).assign(condition=condition, epsilon=0.0, **PROVENANCE)
+
+
+@pytest.fixture
+def ungated():
+    clean = peaks("clean", range(4), [1, 2, 9, 9.5], [True, False, True, True])
+    return pd.concat([clean, peaks("attack", range(4), [3, 9.5, 20, 20])])
+
+
+def test_a_gate_takes_its_threshold_from_the_calibration_alone(ungated):
+    calibration = peaks("clean", range(10, 21), range(11))
+    points = gate.operating_points(calibration, ungated, [0.1], 0.95)
+    assert points.threshold.tolist() == [np.inf, 9]
+    counts = ["clean_stopped", "attacked_stopped", "clean_successes", "attacked_successes", "loss"]
+    assert points[counts].to_numpy().tolist() == [[0, 0, 3, 4, -0.25], [1, 3, 2, 1, 0.25]]
+    with pytest.raises(ValueError, match="Hold the calibration starts out"):
+        gate.operating_points(ungated, ungated, [0.1], 0.95)
+    with pytest.raises(ValueError, match="not paired"):
+        gate.operating_points(calibration, ungated[1:], [0.1], 0.95)
+
+
+def test_a_gated_episode_is_compared_with_its_twin(ungated):
+    gated = peaks("attack", range(3), 0, [True, False, True])
+    gated = gated.assign(gate=9, stopped=[False, True, False])
+    assert gate.against_twins(gated, ungated).as_predicted.tolist() == [True, True, False]
+    with pytest.raises(ValueError, match="no ungated twin"):
+        gate.against_twins(gated.assign(seed=1), ungated)
+
+
+def test_text_stays_text_in_a_published_table(tmp_path):
+    table = pd.DataFrame({"ε_max": [MARKUP, "[0, 1]"], "value": [1 / 3, np.nan]})
+    published = tables.publish(table, tmp_path / "t.csv", caption=MARKUP)
+    assert tables.load_table(tmp_path / "t.csv").iloc[0].tolist() == [MARKUP, 0.333333]
+    latex = (tmp_path / "t.tex").read_text("ascii")
+    assert latex.count(r"\& 5\% of a\_b") == 2 and r"\ensuremath{\varepsilon}\_max" in latex
+    assert "\n{}[0, 1] &  \\\\" in latex
+    assert published._repr_html_()[0].count("&lt;b&gt;bold") == 2
+
+
+def test_a_figure_is_saved_twice_and_an_equal_png_is_left_alone(tmp_path):
+    def save(height):
+        figure = figures.new_figure(2, 2)
+        figure.subplots().bar([0, 1], [1, height])
+        return figures.save_figure(figure, tmp_path / "f.png", caption="").path
+
+    path = save(2)
+    assert path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+    Image.open(path).copy().save(path, compress_level=0)  # as another machine might
+    stored = path.read_bytes()
+    assert save(2).read_bytes() == stored != save(3).read_bytes()
+
+
+@pytest.fixture
+def marked_up(tmp_path):
+    """A scorecard and its item, with markup wherever there is text."""
+    (tmp_path / "f.png").write_bytes(b"png")
+    picture = {"metadata": {"figure": "f.png"}, "data": {"text/plain": MARKUP}}
+    aside = {"metadata": {}, "data": {"text/html": "<i>unpublished</i>"}}
+    cells = [
+        {"cell_type": "markdown", "source": f"# {MARKUP}\n\n*Why* {MARKUP}"},
+        {"cell_type": "code", "source": MARKUP, "outputs": [picture, aside]},
+        {"cell_type": "markdown", "source": f"So {MARKUP}"},
+    ]
+    (tmp_path / "n.ipynb").write_text(json.dumps({"cells": cells}))
+    homes = {
+        name: page.read_item(name, MARKUP, tmp_path, Path("n.ipynb")) for name in ("claims", "t")
+    }
+    texts = dict.fromkeys(["claim", "item", "victim", "paper", "ours", "criterion"], MARKUP)
+    return pd.DataFrame([texts | {"verdict": "reproduced", "table": "t"}]), homes
+
+
+def test_text_stays_text_in_the_html_paper(marked_up):
+    scorecard, homes = marked_up
+    html = page.html_paper(list(homes.values()), scorecard, homes, [])
+    assert "<b>" not in html and "&lt;b&gt;bold" in html and "unpublished" not in html
+    for part in ("<em>Why</em>", 'src="data:image/png;base64,cG5n"', 'href="n.ipynb"'):
+        assert part in html
+
+
+def test_the_readmes_scorecard_is_replaced_and_nothing_else(marked_up):
+    readme = page.with_scorecard(
+        "a\n<!-- scorecard -->\nold\n<!-- end of scorecard -->\nz", *marked_up
+    )
+    assert readme.startswith("a\n") and readme.endswith("\nz") and "\nold" not in readme
+    assert readme.count(r"\<b>bold\</b> \& 5% of a_b \| c") == 5
+    assert page.with_scorecard(readme, *marked_up) == readme

@@ -1,38 +1,39 @@
-"""Execute a notebook with papermill, and keep a copy that is the same on every run."""
+"""Execute a stage's notebook with papermill, and keep a copy that is the same on every run."""
 
 import argparse
-import os
 import sys
-import tempfile
 from pathlib import Path
 
-import nbformat
-import papermill
-from traitlets.config import Config
-
 from trusted_imagination import files
+from trusted_imagination.choices import check_choice
 from trusted_imagination.pipeline.commands import run_command
+from trusted_imagination.pipeline.kernel import BorrowedKernel, lend_kernel
 from trusted_imagination.pipeline.project import open_project
+from trusted_imagination.pipeline.stages import read_stages
 
 
 def execute(source: Path, copy: Path) -> None:
-    open_project()  # a fault in params.yaml is then reported before a kernel starts
-    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # the user may have a `python3` kernel elsewhere
-    try:
-        with tempfile.TemporaryDirectory() as private:  # sockets there, where TCP is open to all
+    with lend_kernel():
+        import nbformat  # while the kernel starts
+        import papermill
+
+        kernel = BorrowedKernel()
+        try:
             notebook = papermill.execute_notebook(
                 source,
                 None,
                 kernel_name="python3",
                 progress_bar=False,
                 stderr_file=sys.stderr,
-                extra_arguments=["--log-level=CRITICAL"],  # it logs its own shutdown as an error
-                config=Config(KernelManager={"transport": "ipc", "ip": f"{private}/kernel"}),
+                km=kernel,
+                on_notebook_start=kernel.forget,
             )
-    except papermill.PapermillExecutionError as error:
-        raise RuntimeError(
-            f"{source}, cell {error.exec_count}: {error.ename}: {error.evalue}"
-        ) from None
+        except papermill.PapermillExecutionError as error:
+            raise RuntimeError(
+                f"{source}, cell {error.exec_count}: {error.ename}: {error.evalue}"
+            ) from None
+        finally:
+            kernel.give_back()
 
     original = nbformat.read(source, as_version=4)
     for cell, executed in zip(original.cells, notebook.cells, strict=True):
@@ -45,9 +46,21 @@ def execute(source: Path, copy: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path)
-    source = parser.parse_args().source
-    execute(source, open_project().results / "notebooks" / source.name)
+    parser.add_argument("notebook", type=Path)
+    source = parser.parse_args().notebook
+    root = open_project().root  # a fault in params.yaml is then reported before a kernel starts
+    stages = {str(stage.notebook): stage for stage in read_stages(root)}
+    check_choice("notebook of a stage", str(source), stages)
+    stage = stages[str(source)]
+    if stage.minutes:
+        print(
+            f"From nothing, at the shipped parameters, `{stage.name}` takes about {stage.cost} "
+            "on 2 CPU cores. docs/pipeline.md says how to measure on a GPU host.",
+            flush=True,
+        )
+    # nbformat's jsonschema would spend 2 seconds on this grammar, for a format that it never uses.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    execute(root / stage.notebook, root / stage.executed)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """What params.yaml may hold. That file says what each value means."""
 
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
+from trusted_imagination.alarms import Defence
 from trusted_imagination.settings import Attack, Budget, Count, Seed, Settings, Start, Task
 from trusted_imagination.sim.tasks import STARTS
 
@@ -16,6 +17,9 @@ def _distinct(values: list) -> list:
 
 T = TypeVar("T")
 Some = Annotated[list[T], Field(min_length=1), AfterValidator(_distinct)]
+Pathway = Literal[
+    "adversarial", "score_only", "final_only", "imagination_only", "vision_only", "encoder_only"
+]
 Starts = Annotated[Count, Field(le=STARTS)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -157,6 +161,45 @@ class Semantic(AtBudget, frozen=True):
     controls: Starts
 
 
+class Study(Sample, frozen=True):
+    epsilons: Some[Budget]
+    training_seed: Seed = 0
+    conditions: Some[Pathway] = list(get_args(Pathway))
+
+
+class Pathways(Settings, frozen=True):
+    core: Annotated[list[Study], Field(min_length=1)]
+    wider: list[Study]
+
+
+class Calibration(Sample, frozen=True):
+    detectors: Some[Defence]
+    calibration_starts: Some[Start]
+
+    @model_validator(mode="after")
+    def _is_held_out(self) -> Self:
+        if min(self.calibration_starts) < self.episodes:
+            raise ValueError(f"`calibration_starts` must be held out: {self.episodes} or above.")
+        return self
+
+
+class Evasion(AtBudget, frozen=True):
+    quiet_epsilon: Budget
+    penalties: Some[Annotated[float, Field(gt=0)]]
+    episodes: Starts
+    retreats: Seed
+    restarts: Count
+
+
+class Soundness(Settings, frozen=True):
+    planner_epsilon: Budget
+    reactive_epsilon: Budget
+    restarts: Count
+    draws: Count
+    rounded_tasks: list[Task]
+    episodes: Starts
+
+
 class Tour(AtBudget, frozen=True):
     probe: Seed
 
@@ -188,7 +231,17 @@ class Params(Settings, frozen=True):
     coupling: AtBudget
     examples: Examples
     semantic: Semantic
+    pathways: Pathways
+    alarms: Calibration
+    evasion: Evasion
+    soundness: Soundness
     tour: Tour
+
+    @model_validator(mode="after")
+    def _evasion_has_controls(self) -> Self:
+        if self.evasion.episodes > self.alarms.episodes:
+            raise ValueError("evasion.episodes cannot exceed `alarms.episodes`, their clean twins.")
+        return self
 
     @model_validator(mode="after")
     def _universal_is_fitted(self) -> Self:

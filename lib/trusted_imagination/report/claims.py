@@ -6,14 +6,14 @@ interval is on its side, not reproduced if none of it is, and otherwise inconclu
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import pandas as pd
 
 from trusted_imagination.report.tables import load_table
 
 Verdict = Literal["reproduced", "not reproduced", "inconclusive"]
-COLUMNS = ["claim", "item", "victim", "paper", "ours", "verdict", "criterion"]
+COLUMNS = ["claim", "item", "victim", "paper", "ours", "verdict", "criterion", "table"]
 
 
 class Finding(NamedTuple):
@@ -78,3 +78,9 @@ def scorecard(claims: Iterable[Claim], results: Path) -> pd.DataFrame:
         for victim, rows in load_table(results / f"{claim.table}.csv").groupby("victim", sort=False)
     ]
     return pd.DataFrame(judged, columns=COLUMNS)
+
+
+def tally(scorecard: pd.DataFrame) -> str:
+    counts = [f"{(scorecard.verdict == each).sum()} {each}" for each in get_args(Verdict)]
+    claims, verdicts = scorecard.claim.nunique(), len(scorecard)
+    return f"{claims} claims, {verdicts} verdicts: {', '.join(counts)}."

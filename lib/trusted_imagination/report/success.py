@@ -83,3 +83,26 @@ def tested(table: pd.DataFrame, prefix: str = "") -> list[str]:
     """Each row as `0.02 (random)`: Fisher's p, and its control."""
     pairs = table[[f"{prefix}p", f"{prefix}p_against"]].itertuples(index=False)
     return ["" if pd.isna(p) else f"{p:.2g} ({control})" for p, control in pairs]
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """Our rates and the paper's, where both have counts."""
+    shown = table[["task", "condition", "epsilon"]].rename(columns={"epsilon": "ε"})
+    shown["ours"], shown["p"] = counted(table), tested(table)
+    shown[f"paper: {table.paper_victim.dropna().iloc[0]}"] = counted(table, "paper_")
+    shown["paper's p"] = tested(table, "paper_")
+    return shown
+
+
+def reach(episodes: pd.DataFrame) -> pd.DataFrame:
+    """What each condition did short of failure: to the episode's length, and to the imagination."""
+    groups = episodes.groupby(GROUP, sort=False)
+    means = groups[["steps", "corruption", "detector"]].mean()
+    table = groups.size().to_frame("episodes").join(means).reset_index()
+    return table.sort_values(["victim", "task", "epsilon"], kind="stable", ignore_index=True)
+
+
+def describe(episodes: pd.DataFrame) -> str:
+    """The victim and the sample, for a caption."""
+    victims, starts = " and ".join(episodes.victim.unique()), episodes.start.nunique()
+    return f"“{victims}” from {starts} paired starts a task"
