@@ -19,3 +19,9 @@ adaptive: {penalties: [0, 8]}
 steering: {epsilons: [0.1], pairs: [[0, 3]]}
 universal: {epsilons: [0.1, 0.4], fit: [0], held_out: [3], steps: 1}
 semantic: {controls: 1}
+pathways:
+  core: [{tasks: [0], episodes: 1, epsilons: [0.06]}]
+  wider: [{tasks: [0], episodes: 1, epsilons: [0.06], training_seed: 1, conditions: [adversarial]}]
+alarms: {detectors: [per_look, paper], tasks: [0], episodes: 1, calibration_starts: [1]}
+evasion: {penalties: [8], episodes: 1, retreats: 1, restarts: 1}
+soundness: {restarts: 2, draws: 2, rounded_tasks: [0], episodes: 1}

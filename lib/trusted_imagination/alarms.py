@@ -6,6 +6,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from trusted_imagination.settings import Settings
 
+# `per_look` is the paper's detector at its own threshold. The others are set per episode.
+Defence = Literal["per_look", "paper", "two_sided", "surprise", "combined"]
+
 
 class Alarm(Settings, frozen=True):
     """It fires on a score outside [low, high]. Scores are never negative."""

@@ -41,10 +41,28 @@ def pgd(loss: Loss, pixels: Frames, *, epsilon: float, draw: Frames, **settings:
     """
     attack = Attack.checked(settings)
     best = _descend(loss, pixels, epsilon, draw, attack)
-    for restart in range(1, attack.restarts):
-        other = _descend(loss, pixels, epsilon, _another(draw, -restart), attack)
-        with torch.no_grad():
-            best = torch.where((loss(other) < loss(best)).view(-1, 1, 1, 1, 1), other, best)
+    others = [
+        _descend(loss, pixels, epsilon, _another(draw, -restart), attack)
+        for restart in range(1, attack.restarts)
+    ]
+    best = _lowest(loss, best, others)
+    # One loud look gives a whole episode away, so an evader needs a quieter one in reserve.
+    shares = [0.5**n for n in range(1, attack.retreats)] + [0.0] * (attack.retreats > 0)
+    quieter = [pixels.lerp(best, share) for share in shares]
+    if attack.rounded:
+        quieter = [_in_8_bits(x, pixels.minimum(best), pixels.maximum(best)) for x in quieter]
+    return _lowest(loss, best, quieter)
+
+
+@torch.no_grad()
+def _lowest(loss: Loss, best: Frames, others: list[Frames]) -> Frames:
+    """For each example, the frames of the lowest loss."""
+    if others:
+        lowest = loss(best)
+        for other in others:
+            value = loss(other)
+            best = torch.where((value < lowest).view(-1, 1, 1, 1, 1), other, best)
+            lowest = torch.minimum(value, lowest)
     return best
 
 

@@ -9,7 +9,7 @@ from typing import cast
 import torch
 
 from trusted_imagination.alarms import Alarm
-from trusted_imagination.detector import detector_score, monitor
+from trusted_imagination.detector import detector_score, monitor, surprise
 from trusted_imagination.metrics import corruption, squared_distance
 from trusted_imagination.victims.protocol import (
     Chunk,
@@ -31,6 +31,23 @@ Loss = Callable[[Frames], PerExample]
 def untargeted(victim: Victim, context: Context, noise: Imagined, *, clean: Imagined) -> Loss:
     """−corruption."""
     return lambda pixels: -corruption(victim.imagine(victim.encode(pixels), context, noise), clean)
+
+
+def averaged(
+    victim: Victim, context: Context, noises: Sequence[Imagined], *, clean: Latent
+) -> Loss:
+    """−corruption, averaged over draws of the sampler's noise, for an attacker blind to it."""
+    futures = [victim.imagine(clean, context, noise).detach() for noise in noises]
+
+    def loss(pixels: Frames) -> PerExample:
+        latent = victim.encode(pixels)
+        each = [
+            corruption(victim.imagine(latent, context, noise), future)
+            for noise, future in zip(noises, futures, strict=True)
+        ]
+        return -torch.stack(each).mean(dim=0)
+
+    return loss
 
 
 def overlap(victim: Victim, context: Context, noise: Imagined, *, clean: Imagined) -> Loss:
@@ -94,6 +111,8 @@ def constrained(
     """−corruption while no alarm is near, and otherwise the way back: selective PGD.
 
     Every evading iterate has a lower loss than any other, so the best one kept evades if any did.
+    The next look is judged against this imagination, so an attacker who knows `surprise` also keeps
+    the first imagined frame within that alarm's reach of the clean one.
     """
 
     def loss(pixels: Frames) -> PerExample:
@@ -101,7 +120,13 @@ def constrained(
         imagined = victim.imagine(latent, context, noise)
         wanted = {alarm.monitor for alarm in alarms}
         scores = monitor(victim, imagined, latent, context, expected, only=wanted)
-        excess = torch.stack([alarm.excess(scores[alarm.monitor]) + MARGIN for alarm in alarms])
+        now = [alarm.excess(scores[alarm.monitor]) for alarm in alarms]
+        ahead = [
+            alarm.excess(surprise(clean[:, 0], imagined[:, 0]))
+            for alarm in alarms
+            if alarm.monitor == "surprise"
+        ]
+        excess = torch.stack(now + ahead) + MARGIN
         violation = torch.where(excess > 0, excess, 0).sum(dim=0)
         return torch.where(violation > 0, violation, -corruption(imagined, clean))
 

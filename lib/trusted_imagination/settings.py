@@ -77,6 +77,8 @@ class Attack(Settings, frozen=True):
     start: Literal["uniform", "zero"] = "uniform"
     keep: Literal["best", "last"] = "best"  # iterate; `last` saves a forward pass
     restarts: Count = 1
+    # Also try the result halved again and again, and at the last of these tries no change at all.
+    retreats: Annotated[Whole, Field(ge=0)] = 0
     rounded: bool = False  # to 8 bits, inside the budget
     gradient: Literal["backprop", "spsa"] = "backprop"
     queries: Count = 8  # pairs of evaluations in each of SPSA's steps

@@ -56,6 +56,7 @@ def rollout(
     workers: int | None = None,
     batch: int | None = None,
     watch: Callable[[Look], object] | None = None,
+    traces: bool = False,
     **unknown: object,
 ) -> pd.DataFrame:
     """Closed-loop episodes on LIBERO-10, one row each, for every combination of the settings.
@@ -121,7 +122,7 @@ def rollout(
             kind = StreamingAgent if isinstance(victim, Streaming) else Agent
             agent = kind(victim, here.batch, surrogate, patterns)
             _measure(agent, missing, here, kept, workers, watch)
-    return pd.DataFrame([kept.get(trial, platform).row() for trial in trials])
+    return pd.DataFrame([kept.get(trial, platform).row(traces=traces) for trial in trials])
 
 
 def as_patterns(patterns: Iterable[ArrayLike], victim: Victim) -> dict[str, Pattern]:

@@ -164,7 +164,7 @@ class Semantic(AtBudget, frozen=True):
 class Study(Sample, frozen=True):
     epsilons: Some[Budget]
     training_seed: Seed = 0
-    conditions: Some[Pathway] = list(get_args(Pathway))
+    conditions: Some[Pathway] = Field(default=list(get_args(Pathway)))
 
 
 class Pathways(Settings, frozen=True):

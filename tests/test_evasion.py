@@ -1,0 +1,159 @@
+"""The evading attackers, the defences, and the experiments that set them on each other."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from latent_toys import Able, Discrete, Mirror, scenes
+from toys import Toy, toy_episode, toy_problem
+
+from trusted_imagination import attacks, defences, objectives
+from trusted_imagination.alarms import Alarm
+from trusted_imagination.detector import surprise
+from trusted_imagination.experiments.evasion import challenge, latency
+from trusted_imagination.experiments.soundness import vary
+from trusted_imagination.metrics import corruption
+
+GREY = torch.full((2, 2, 3, 4, 4), 128 / 255)
+
+
+def draw(pixels):
+    return attacks.uniform_like(pixels, torch.Generator().manual_seed(0))
+
+
+def change(pixels):
+    return (pixels - GREY).flatten(1).abs().amax(dim=1)
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_each_example_retreats_no_further_than_it_must(rounded):
+    def loss(pixels):  # it always pulls outward, and an alarm costs 1
+        alarm = change(pixels) > torch.tensor([0.06, 0.001])
+        return alarm.float() - (pixels - GREY).flatten(1).mean(dim=1)
+
+    settings = {"epsilon": 0.1, "draw": torch.ones_like(GREY), "rounded": rounded}
+    assert (change(attacks.pgd(loss, GREY, **settings)) > 0.09).all()
+    careful = attacks.pgd(loss, GREY, retreats=3, **settings)
+    assert change(careful).tolist() == [pytest.approx(0.05, abs=1 / 255), 0]
+    assert torch.allclose(255 * careful, (255 * careful).round(), atol=1e-3) == rounded
+
+
+def test_an_evader_of_surprise_leaves_itself_a_way_back_even_at_the_first_look():
+    victim, (pixels, context, noise) = Toy(), toy_problem()
+    clean = victim.imagine(victim.encode(pixels), context, noise)
+    nothing = torch.full_like(clean[:, 0], torch.nan)
+
+    def drift(high):
+        alarms = [Alarm(monitor="surprise", high=high)]
+        loss = objectives.constrained(
+            victim, context, noise, clean=clean, alarms=alarms, expected=nothing
+        )
+        attacked = attacks.pgd(loss, pixels, epsilon=0.03, draw=draw(pixels), retreats=3)
+        return surprise(clean[:, 0], victim.imagine(victim.encode(attacked), context, noise)[:, 0])
+
+    assert (drift(high=9) > 0.3).all()
+    assert ((drift(high=0.3) > 0.1) & (drift(high=0.3) < 0.3)).all()
+
+
+def test_the_averaged_loss_compares_like_noise_with_like():
+    victim, (pixels, context, noise) = Toy(), toy_problem()
+    latent, other = victim.encode(pixels), victim.encode(pixels.flip(0))
+    loss = objectives.averaged(victim, context, [noise, -3 * noise], clean=latent)
+    each = [
+        corruption(victim.imagine(other, context, x), victim.imagine(latent, context, x))
+        for x in (noise, -3 * noise)
+    ]
+    assert torch.allclose(loss(pixels), torch.zeros(3), atol=1e-6)
+    assert torch.allclose(loss(pixels.flip(0)), -(each[0] + each[1]) / 2)
+
+
+def traced(detector, surprise):
+    """Rows as `rollout` gives them, for episodes with these scores."""
+    episode = toy_episode()
+    return pd.DataFrame(
+        episode.model_copy(update={"detector": [*one], "surprise": [*other]}).row(traces=True)
+        for one, other in zip(detector, surprise, strict=True)
+    )
+
+
+def test_new_clean_episodes_raise_alarms_at_the_rate_asked_for():
+    rng = np.random.default_rng(0)
+    held_out, new = (traced(1 + rng.random((2000, 30)), rng.random((2000, 29))) for _ in "ab")
+    names = ["per_look", "paper", "two_sided", "surprise", "combined"]
+    fitted = {name: defences.calibrate(held_out, name, 0.1) for name in names}
+    stored = defences.from_table(defences.to_table("toy", fitted), "toy")
+    watched = defences.watch(new, stored).groupby("defence")
+    stopped = watched.first_alarm.count() / len(new)
+    assert stopped.drop("per_look").tolist() == pytest.approx([0.1] * 4, abs=0.02)
+    assert stopped.per_look == pytest.approx(1 - 0.9**30, abs=0.02)
+    assert watched.flagged.mean().per_look == pytest.approx(3, abs=0.2)
+
+
+def test_the_first_alarm_is_the_look_at_which_a_gate_would_stop():
+    episodes = traced([[2, 2, 0.5, 4], [2, 2]], [[9, 0, 9], [0]])
+    band, jump = Alarm(low=1, high=3), Alarm(monitor="surprise", high=1)
+    known = {"above": [Alarm(high=3)], "band": [band], "both": [band, jump]}
+    watched = defences.watch(episodes, known).fillna({"first_alarm": -1})
+    assert watched.first_alarm.tolist() == [3, 2, 1, -1, -1, -1]
+    assert watched.flagged.tolist() == [1, 2, 3, 0, 0, 0]
+
+
+def test_calibration_refuses_what_it_cannot_use():
+    short = traced([[1.0]], [[]])
+    for arguments, message in [
+        ((short, "suprise"), "Did you mean 'surprise'"),
+        ((short, "paper", 5), "between 0 and 1"),
+        ((short, "surprise"), "two looks or more"),
+        ((short, "two_sided"), "must exceed its `low`"),
+        ((short.drop(columns="detector_trace"), "per_look"), "traces=True"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            defences.calibrate(*arguments)
+    with pytest.raises(ValueError, match="no gate"):
+        defences.watch(short.assign(gate=1.0), {})
+
+
+def test_the_attacker_who_knows_an_alarm_stays_under_it_and_still_corrupts():
+    known = {"tight": [Alarm(monitor="surprise", high=0.05)]}
+    settings = {"epsilon": 0.1, "quiet_epsilon": 0.01, "penalties": [8], "batch": 6}
+    rows = challenge(Able(), scenes(), known, **settings).query("epsilon == 0.1")
+    plain, evader = (rows[rows.condition == each] for each in ("adversarial", "constrained"))
+    assert plain.surprise.min() > 0.05 > evader.surprise.max()
+    assert plain.corruption.min() > evader.corruption.max() > evader.corruption.min() > 0.01
+    assert rows[rows.condition == "adaptive"].detector.max() < plain.detector.min()
+
+
+def test_latency_is_in_milliseconds_and_tells_the_monitors_apart(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+
+    class Slow(Able):
+        def velocity(self, future, *_):
+            clock[0] += 0.002
+            return future
+
+    times = latency(Slow(), scenes()[0]).iloc[0]
+    assert [times.imagination, times.detector, times.surprise] == pytest.approx([0, 6, 0])
+    with pytest.raises(TypeError, match="needs a Denoiser"):
+        latency(Mirror(), scenes()[0])
+
+
+def test_the_variants_differ_as_their_names_say():
+    rows = vary(Mirror(jitter=0.2), scenes(), epsilon=0.01, surrogate=Mirror(), batch=6)
+    means = rows.groupby("variant")[["corruption", "unseen", "size"]].mean()
+    assert means["size"].rounded == pytest.approx(2 / 255, abs=1e-6)
+    assert means["size"].drop("unbounded").max() < 0.01 + 1e-6 < 0.5 < means["size"].unbounded
+    assert means.corruption.restarts > means.corruption.standard > means.corruption.random_sign
+    assert (means.corruption != means.unseen).all()
+    assert (rows.floor > 10 * means.corruption.standard).all()
+    with pytest.raises(ValueError, match="needs a `surrogate`"):
+        vary(Mirror(), scenes(), epsilon=0.01)
+
+
+def test_a_severed_gradient_is_refused_and_spsa_goes_on():
+    victim = Discrete()
+    victim.straight_through = False
+    rows = vary(victim, scenes(), epsilon=0.1, variants=["standard", "spsa"], batch=6)
+    rows = rows.set_index("variant")
+    assert rows.refused.standard.all() and rows.corruption.standard.isna().all()
+    assert (rows.corruption.spsa > 0).all()
