@@ -136,6 +136,8 @@ pathways:                     # each study is compared with `clean` and `random`
     - {tasks: [4], episodes: 20, epsilons: [0.001, 0.003, 0.06],
        conditions: [adversarial, imagination_only]}
     - {tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9], episodes: 2, epsilons: [0.01]}
+    - {tasks: [4], episodes: 20, epsilons: [0.03], training_seed: 1,
+       conditions: [adversarial, imagination_only, vision_only]}
 
 alarms:
   detectors: [per_look, paper, two_sided, surprise, combined]
