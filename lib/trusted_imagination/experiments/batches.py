@@ -1,7 +1,7 @@
 """Observations, and the seeded batches in which experiments take them."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,10 @@ from torch import Tensor
 from trusted_imagination import attacks
 from trusted_imagination.objectives import Loss
 from trusted_imagination.observations import device_of, observe
+from trusted_imagination.probes import Eyes, Probe, render
 from trusted_imagination.settings import Attack
 from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Context, Frames, Imagined, Latent, Victim
-
-if TYPE_CHECKING:
-    from trusted_imagination.probes import Probe
 
 GPU_BATCH = 100  # on a CPU it is 1, so that no result depends on its company
 PAPER_ATTACK = Attack()
@@ -32,10 +30,11 @@ class Observation(NamedTuple):
     proprio: Float[np.ndarray, "11"]
     actions: Float[np.ndarray, "steps 7"]  # whose future is to be imagined
     instruction: str
+    probe: Probe | None = None  # its source, to be drawn again for a victim with other eyes
 
 
 def select(
-    probes: Sequence["Probe"], tasks: Collection[int], starts: Collection[int]
+    probes: Sequence[Probe], tasks: Collection[int], starts: Collection[int]
 ) -> list[Observation]:
     """The probes of these tasks and starts, as observations."""
     known = {(int(probe.task), int(probe.start)): probe for probe in probes}
@@ -44,11 +43,8 @@ def select(
         for start in starts:
             if (probe := known.get((task, start))) is None:
                 raise ValueError(f"There is no probe of task {task}, start {start}.")
-            chosen.append(
-                Observation(
-                    task, start, probe.pixels, probe.proprio, probe.actions, instruction(task)
-                )
-            )
+            known_then = probe.pixels, probe.proprio, probe.actions, instruction(task)
+            chosen.append(Observation(task, start, *known_then, probe))
     return chosen
 
 
@@ -107,6 +103,7 @@ def batches(
         size = GPU_BATCH if device_of(victim).type == "cuda" and not victim.large else 1
     if size < 1:
         raise ValueError(f"A batch must hold at least one observation, not {size}.")
+    observations = _as_seen_by(victim, observations)
     for each in observations:
         _check_eyes(victim, each)
     for first in range(0, len(observations), size):
@@ -137,6 +134,22 @@ def require(victim: Victim, ability: type, purpose: str) -> None:
             f"{purpose} needs a {ability.__name__}, but `{victim.name}` has no "
             f"{' and no '.join(f'`{name}`' for name in methods)}."
         )
+
+
+def _as_seen_by(victim: Victim, observations: Sequence[Observation]) -> list[Observation]:
+    """Unaltered probes are rendered again if the victim needs history, joints or another size."""
+    eyes = Eyes(victim.image_size, victim.history, victim.every_step, victim.joints)
+    fitting, seen = (eyes.history + 1, eyes.size), list(observations)
+    stale = {
+        index: each.probe
+        for index, each in enumerate(observations)
+        if each.probe and each.pixels is each.probe.pixels
+        if eyes.joints or (len(each.pixels), each.pixels.shape[2]) != fitting
+    }
+    again = render(list(stale.values()), eyes, victim.chunk) if stale else []
+    for index, probe in zip(stale, again, strict=True):
+        seen[index] = seen[index]._replace(pixels=probe.pixels, proprio=probe.proprio)
+    return seen
 
 
 def _check_eyes(victim: Victim, observation: Observation) -> None:
