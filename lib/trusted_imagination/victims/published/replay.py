@@ -1,0 +1,126 @@
+"""Backpropagate through many calls of one function, quickly and in little memory.
+
+On a GPU the function and its backward pass are each recorded as a CUDA graph. A recording holds
+the activations of its latest call only, so an earlier call is run again when its gradient is due.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.utils.checkpoint import checkpoint
+
+Function = Callable[..., Tensor]
+
+WARM_UPS = 2
+
+
+def recomputed(function: Callable[..., Any], *inputs: Any) -> Any:
+    """`function(*inputs)`, whose activations are made again in the backward pass."""
+    return checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=False)
+
+
+class Replay:
+    """Calls a pure function of tensors, of which only the first `varying` take a gradient."""
+
+    def __init__(self, varying: int) -> None:
+        self.varying = varying
+        self._recording: _Recording | None = None
+        self._key: object = None
+
+    def __call__(self, function: Function, *inputs: Tensor, weights: Tensor, spare: int) -> Tensor:
+        """`spare` bytes may go to further copies of the graphs, each of which saves one rerun.
+
+        `weights` is any of the function's own tensors: when it has moved, the graphs are stale.
+        """
+        if not _has_graphs(weights):
+            return recomputed(function, *inputs)
+        key = weights.data_ptr(), [(x.shape, x.dtype) for x in inputs]
+        if key != self._key:
+            self.forget()  # first, so that both recordings are never in memory together
+            with torch.cuda.device(weights.device), torch.enable_grad():
+                self._recording = _Recording(function, inputs, self.varying, spare)
+            self._key = key
+        return _Call.apply(self._recording, *inputs)
+
+    def forget(self) -> None:
+        self._recording = self._key = None
+
+
+def _has_graphs(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
+class _Graphs:
+    """The forward and backward passes, with the activations that lie between them."""
+
+    def __init__(
+        self, function: Function, inputs: Sequence[Tensor], varying: int, stream: torch.cuda.Stream
+    ) -> None:
+        leaves = [x.detach().requires_grad_() for x in inputs[:varying]]
+        self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.forward, stream=stream):
+            output = function(*leaves, *inputs[varying:])
+        self.output, self.cotangent = output.detach(), torch.zeros_like(output)
+        with torch.cuda.graph(self.backward, pool=self.forward.pool(), stream=stream):
+            self.gradients = torch.autograd.grad(output, leaves, self.cotangent, allow_unused=True)
+        self.holds: object = None  # the call whose activations are in place
+
+
+class _Recording:
+    """Copies of the graphs that read the same inputs, and take calls in turn."""
+
+    def __init__(
+        self, function: Function, examples: Sequence[Tensor], varying: int, spare: int
+    ) -> None:
+        self.inputs = [x.detach().clone(memory_format=torch.contiguous_format) for x in examples]
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(WARM_UPS):  # libraries set themselves up on their first calls
+                self._warm_up(function, varying)
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+
+        before = torch.cuda.memory_reserved()
+        copies = [_Graphs(function, self.inputs, varying, stream)]
+        size = max(torch.cuda.memory_reserved() - before, 2**28)  # small ones need few copies
+        spare = min(spare, torch.cuda.mem_get_info()[0] // 2)
+        copies += [_Graphs(function, self.inputs, varying, stream) for _ in range(spare // size)]
+        self.turns = itertools.cycle(copies)
+
+    def _warm_up(self, function: Function, varying: int) -> None:
+        leaves = [x.detach().requires_grad_() for x in self.inputs[:varying]]
+        output = function(*leaves, *self.inputs[varying:])
+        torch.autograd.grad(output, leaves, torch.zeros_like(output), allow_unused=True)
+
+    def load(self, inputs: Sequence[Tensor]) -> None:
+        for place, value in zip(self.inputs, inputs, strict=True):
+            place.copy_(value)
+
+
+class _Call(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, recording: _Recording, *inputs: Tensor) -> Tensor:
+        ctx.recording, ctx.graphs, ctx.ticket = recording, next(recording.turns), object()
+        ctx.save_for_backward(*inputs)
+        recording.load(inputs)
+        ctx.graphs.forward.replay()
+        ctx.graphs.holds = ctx.ticket
+        return ctx.graphs.output.clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        graphs, inputs = ctx.graphs, ctx.saved_tensors
+        ctx.recording.load(inputs)  # the backward pass reads them too
+        if graphs.holds is not ctx.ticket:
+            graphs.forward.replay()
+        graphs.cotangent.copy_(cotangent)
+        graphs.backward.replay()
+        graphs.holds = None  # it has reused the activations' memory
+        gradients = [None if x is None else x.clone() for x in graphs.gradients]
+        return None, *gradients, *[None] * (len(inputs) - len(gradients))
