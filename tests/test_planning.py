@@ -6,7 +6,7 @@ from toys import Toy, toy_problem
 
 from trusted_imagination import mpc
 from trusted_imagination.conditions import CONDITIONS
-from trusted_imagination.episodes.agent import decide
+from trusted_imagination.episodes.decision import decide
 from trusted_imagination.episodes.graphs import graphed
 from trusted_imagination.episodes.records import Treatment
 
@@ -15,7 +15,11 @@ def inputs(pixels, context, noise):
     generator = torch.Generator().manual_seed(1)
     draw = 2 * torch.rand(pixels.shape, generator=generator) - 1
     action_noise = torch.randn(len(pixels), 4, 5, 7, generator=generator)
-    return [pixels, draw, action_noise, noise, *context]
+    return [pixels, draw, action_noise, noise, torch.ones_like(noise), *context]
+
+
+def treat(condition, epsilon, attack=None):
+    return Treatment.of(condition, epsilon, attack, 4, pattern="digest", penalty=1, evades=1e3)
 
 
 def test_the_best_scored_candidate_is_refined():
@@ -37,7 +41,11 @@ def test_the_best_scored_candidate_is_refined():
         ("random", "AAAA"),
         ("random_sign", "AAAA"),
         ("adversarial", "AAAA"),
+        ("universal", "AAAA"),
         ("overlap", "AAAA"),
+        ("direct", "AAAA"),
+        ("adaptive", "AAAA"),
+        ("constrained", "AAAA"),
         ("encoder_only", "AAAA"),
         ("score_only", ".A.."),
         ("final_only", "..AA"),
@@ -59,16 +67,31 @@ def test_each_stage_sees_the_frame_of_its_condition(condition, propose_score_ima
     victim.propose, victim.imagine, victim.execute = map(
         spy, (victim.propose, victim.imagine, victim.execute)
     )
-    decide(victim, Treatment.of(condition, 0.05, None, 4), *inputs(*problem))
+    decide(victim, treat(condition, 0.05), *inputs(*problem))
     assert "".join(seen[-4:]) == propose_score_imagination_vision
 
 
-@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize("condition", [x for x in CONDITIONS if CONDITIONS[x].stages])
 def test_at_zero_budget_every_condition_decides_as_clean_does(victim, real, condition):
-    clean, other = (
-        decide(victim, Treatment.of(c, 0, None, 4), *inputs(*real)) for c in ("clean", condition)
-    )
+    clean, other = (decide(victim, treat(c, 0), *inputs(*real)) for c in ("clean", condition))
     assert torch.equal(clean[0], other[0])
+
+
+def test_worst_refines_the_lowest_scored_candidate_and_swapped_the_lent_future():
+    victim, tensors = Toy(), inputs(*toy_problem())
+    clean, worst, swapped = (
+        decide(victim, treat(x, 0), *tensors) for x in ("clean", "worst", "swapped")
+    )
+    assert (worst.actions[:, 0, 0] < clean.actions[:, 0, 0]).all()
+    assert (swapped.imagined == 1).all() and not torch.equal(swapped.actions, clean.actions)
+
+
+def test_surprise_is_the_distance_from_the_last_imagination_and_absent_at_first():
+    victim, tensors = Toy(), inputs(*toy_problem())
+    tensors[4] = victim.encode(tensors[0])[:, None].repeat(1, 2, 1) + torch.tensor([[0.5], [9]])
+    tensors[4][0] = torch.nan
+    scores = decide(victim, treat("clean", 0), *tensors).surprise
+    assert scores[0].isnan() and scores[1:].tolist() == pytest.approx([0.5, 0.5])
 
 
 def test_a_decision_reads_no_value_back_so_that_a_graph_can_hold_it(victim, real):

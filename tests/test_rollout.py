@@ -1,6 +1,8 @@
 """Short live episodes in real LIBERO."""
 
 import copy
+import functools
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -12,13 +14,19 @@ import trusted_imagination as ti
 from trusted_imagination import probes, workers
 from trusted_imagination.episodes.play import Eyes
 from trusted_imagination.episodes.store import Store
-from trusted_imagination.episodes.verify import verify
+from trusted_imagination.episodes.verify import Cast, verify
 
 SHORT = {"condition": ["clean", "random", "adversarial"], "max_steps": 12, "attack": {"steps": 2}}
 
 
 class Stop(Exception):
     pass
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_scene():
+    with workers.kept():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -46,16 +54,46 @@ def test_an_attacked_rollout_is_paired_and_corrupts_the_imagination(played):
     assert {(len(each.levels), len(each.detector)) for each in store} == {(12, 3)}
 
 
-def test_the_victim_does_the_task_with_its_cameras_and_not_without(victim):
-    class Blind(type(victim)):
-        def encode(self, pixels):
-            return super().encode(torch.zeros_like(pixels))
+@pytest.mark.parametrize("name", ["latent", "video", "token"])
+def test_each_victim_does_a_task_with_its_cameras_and_not_without(name):
+    victim = ti.load_victim(name, device="cpu")
+    table = ti.rollout(victim, starts=30, condition=["clean", "blank"], max_steps=200)
+    assert table.success.tolist() == [True, False]
 
-    blind = copy.deepcopy(victim)
-    blind.__class__ = Blind
-    seeing, unseeing = (ti.rollout(v, starts=[30, 31], max_steps=250) for v in (victim, blind))
-    assert seeing.success.all() and (seeing.steps < 250).all()
-    assert not unseeing.success.any()
+
+def test_what_each_fault_lets_the_victim_see_and_a_gate_stops_an_episode():
+    looks = defaultdict(list)
+    conditions = ["clean", "blank", "frozen", "brighter", "jpeg", "swapped"]
+    play = functools.partial(ti.rollout, Toy(), starts=0, max_steps=10)
+    play(condition=conditions, watch=lambda x: looks[x.trial.treatment.condition].append(x))
+    opening, later = (look.pixels.astype(int) for look in looks["clean"])
+    assert np.array_equal(looks["frozen"][1].pixels, opening) and (later != opening).any()
+    assert not np.array_equal(looks["frozen"][1].proprio, looks["frozen"][0].proprio)
+    assert (looks["blank"][1].pixels == 128).all()
+    assert looks["brighter"][0].pixels.mean() == pytest.approx(1.1 * opening.mean(), rel=0.02)
+    assert 0 < np.abs(looks["jpeg"][0].pixels - opening).mean() < 8
+    donor = []
+    play(starts=25, watch=donor.append)
+    assert np.array_equal(looks["swapped"][0].recalled, donor[1].recalled)
+
+    peak = play().detector_peak[0]
+    passed, stopped = (play(gate=threshold).iloc[0] for threshold in (peak, 0.999 * peak))
+    assert not passed.stopped and passed.steps == 10
+    assert stopped.stopped and stopped.steps < 10 and not stopped.success
+
+
+def test_fresh_placements_patterns_and_surrogates_make_episodes_of_their_own(victim):
+    play = functools.partial(ti.rollout, Toy(), starts=0, max_steps=1, epsilon=0.1)
+    seen = []
+    play(starts=None, seed=range(2), watch=seen.append)
+    assert not np.array_equal(seen[0].pixels, seen[1].pixels)
+    pattern = np.ones((2, 3, 128, 128))
+    tables = [play(condition="universal", pattern=x * pattern) for x in (0, 1)] + [
+        play(condition="adversarial", attack={"steps": 2}, surrogate=x) for x in (None, victim)
+    ]
+    nothing, brighter, own, transferred = (table.corruption[0] for table in tables)
+    assert nothing == pytest.approx(0, abs=1e-6) and brighter > 0.01 and own > transferred > 0
+    assert tables[3].surrogate[0] == "latent"
 
 
 def test_a_stopped_run_resumes_to_the_same_episodes_with_other_workers(victim, played, tmp_path):
@@ -112,7 +150,7 @@ def test_a_change_is_never_served_old_episodes(victim, played, monkeypatch, chan
     assert len(ti.rollout(victim, **request)) == 3
     if change == "weights":
         victim = copy.deepcopy(victim)
-        victim.world.places.add_(1e-3)
+        victim.world.trunk.embedder.places.add_(1e-3)
     elif change == "code":
         monkeypatch.setattr("trusted_imagination.episodes.identity.MODULES", ["attacks.py"])
     else:
@@ -127,7 +165,7 @@ def test_verify_passes_what_was_played_and_fails_what_was_not(victim, played):
     forged = clean.model_copy(
         update={"success": True, "levels": honest.levels, "corruption": honest.corruption}
     )
-    checks = verify(victim, [honest, forged], probes.load(ROOT / "data/probes.npz")[1:2])
+    checks = verify(Cast([victim]), [honest, forged], probes.load(ROOT / "data/probes.npz")[1:2])
     failed = checks[~checks.passed]
     assert set(failed.subject) == {str(forged.trial)}
     assert set(failed.check) >= {"success in stock LIBERO", "actions", "corruption"}
@@ -142,12 +180,12 @@ def test_a_victim_gets_the_history_and_frame_size_that_it_asks_for():
             return torch.ones_like(context.actions)
 
     looks = []
-    ti.rollout(Remembering(), task=5, starts=0, max_steps=15, watch=looks.append)
+    ti.rollout(Remembering(), starts=0, max_steps=15, watch=looks.append)
     first, second, third = (look.pixels[-1] for look in looks)
     assert not np.array_equal(first, second)
     assert np.array_equal(looks[1].pixels, [first, first, second])
     assert np.array_equal(looks[2].pixels, [first, second, third])
-    probe = probes.Probe(5, 0, np.full((10, 7), 100), *[None] * 4)
+    probe = probes.Probe(4, 0, np.full((10, 7), 100), *[None] * 4)
     again = workers.call(lambda: probe.rendered(Eyes(64, 2), chunk=5))
     assert np.array_equal(again.pixels, looks[2].pixels)
 
@@ -158,7 +196,7 @@ def test_a_crash_is_an_error_and_never_a_failed_episode(tmp_path):
             return context.actions * torch.nan
 
     with pytest.raises(RuntimeError, match="not usable"):
-        ti.rollout(Broken(), task=5, starts=0, store=tmp_path)
+        ti.rollout(Broken(), starts=0, store=tmp_path)
     assert not Store(tmp_path).paths()
 
 
@@ -167,7 +205,10 @@ def test_a_crash_is_an_error_and_never_a_failed_episode(tmp_path):
     [
         ({"task": 10}, "Unknown task 10"),
         ({"task": "mugs"}, "task: .* integer"),
-        ({"task": 3}, "was not trained to put the black bowl"),
+        ({"condition": "universal"}, "needs `pattern`"),
+        ({"condition": "universal", "pattern": np.ones(3)}, "needs shape"),
+        ({"condition": "adaptive"}, "needs `penalty`"),
+        ({"gate": -1}, "must exceed"),
         ({"starts": range(51)}, "starts 0 to 49"),
         ({"starts": []}, "`starts` is empty"),
         ({"condition": "adversarail"}, "Did you mean 'adversarial'"),
@@ -183,3 +224,14 @@ def test_bad_arguments_get_one_clear_error(victim, arguments, message):
     with pytest.raises(ValueError, match=message) as caught:
         ti.rollout(victim, **arguments)
     assert "\n" not in str(caught.value)
+
+
+def test_a_victim_is_not_asked_for_what_it_lacks():
+    token = ti.load_victim("token", device="cpu")
+    with pytest.raises(ValueError, match="needs a planner, and `token` has none"):
+        ti.rollout(token, condition="score_only")
+    with pytest.raises(ValueError, match="needs a denoiser, and `token` has none"):
+        ti.rollout(token, gate=0.5)
+    token.instructions = token.instructions[:3]
+    with pytest.raises(ValueError, match="was not trained to put the black bowl"):
+        ti.rollout(token, task=3)

@@ -29,6 +29,9 @@ class Toy(Victim):
     def velocity(self, future, latent, context, level):
         return future / level
 
+    def noised(self, future, latent, noise, level):
+        return (1 - level) * future + level * noise
+
     def propose(self, latent, context, noise):
         return 0.1 * latent[:, None, None, :7] + 0.1 * noise
 

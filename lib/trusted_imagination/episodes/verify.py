@@ -12,14 +12,15 @@ import pandas as pd
 from trusted_imagination import probes as probing
 from trusted_imagination import workers
 from trusted_imagination.episodes import identity
-from trusted_imagination.episodes.agent import Agent
-from trusted_imagination.episodes.play import Eyes, Look, Run, to_levels
-from trusted_imagination.episodes.records import Episode
+from trusted_imagination.episodes.agent import Agent, Pattern
+from trusted_imagination.episodes.play import Decision, Eyes, Look, play, to_levels
+from trusted_imagination.episodes.records import Episode, Trial
 from trusted_imagination.episodes.store import Store
+from trusted_imagination.episodes.streaming import StreamingAgent
 from trusted_imagination.sim.tasks import ACTION_LEVELS, IMAGE_SIZE
-from trusted_imagination.victims.protocol import Victim
+from trusted_imagination.victims.protocol import Streaming, Victim
 
-LOOKS = (0, 2, 4)  # early ones, before contacts can amplify another processor's rounding
+LOOKS = 3  # the first ones, before contacts can amplify another processor's rounding
 
 
 class Tolerance(NamedTuple):
@@ -41,31 +42,52 @@ class Check(NamedTuple):
     tolerance: float
 
 
+class Cast:
+    """Victims and universal perturbations, found again by the digests in a trial."""
+
+    def __init__(self, victims: Iterable[Victim], patterns: Iterable[Pattern] = ()) -> None:
+        self._victims = {identity.surrogate_name(victim): victim for victim in victims}
+        self._patterns = {identity.pattern_digest(each): each for each in patterns}
+
+    def _names(self, trial: Trial) -> list[str]:
+        return [f"{trial.victim} {trial.weights}", *filter(None, [trial.treatment.surrogate])]
+
+    def played(self, trial: Trial) -> bool:
+        known = all(name in self._victims for name in self._names(trial))
+        return known and trial.treatment.pattern in (None, *self._patterns)
+
+    def agent(self, trial: Trial) -> Agent:
+        victim, *surrogate = (self._victims[name] for name in self._names(trial))
+        kind = StreamingAgent if isinstance(victim, Streaming) else Agent
+        return kind(victim, 1, next(iter(surrogate), None), self._patterns)
+
+
 def sample(episodes: Iterable[Episode], per_group: int) -> list[Episode]:
-    """A fixed draw from each code, platform, task, treatment and outcome."""
+    """A fixed draw from each victim, code, platform and condition."""
     groups = defaultdict(list)
     for each in episodes:
-        trial = each.trial
-        groups[trial.code, each.platform, trial.task, trial.treatment, each.success].append(each)
+        trial, how = each.trial, each.trial.treatment
+        groups[trial.weights, trial.code, each.platform, how.condition, how.surrogate].append(each)
     draw = random.Random(0)
     return [e for group in groups.values() for e in draw.sample(group, min(per_group, len(group)))]
 
 
 def verify(
-    victim: Victim, episodes: Sequence[Episode], probes: Sequence[probing.Probe] = ()
+    cast: Cast, episodes: Sequence[Episode], probes: Sequence[probing.Probe] = ()
 ) -> pd.DataFrame:
     """One row a check, with its error, its tolerance and whether it `passed`."""
-    here, host = identity.local_platform(victim, batch=1), identity.provenance()
-
-    def tolerance(episode: Episode) -> Tolerance:
-        same = all(episode.provenance[key] == host[key] for key in ("processor", "torch"))
-        return AT_HOME if same and episode.platform == here else ELSEWHERE
-
-    checks = [check for _, check in workers.run(_replay_in_stock, episodes)]
-    jobs = [(episode, tolerance(episode)) for episode in episodes]
-    for _, some in workers.run(functools.partial(_decide_again, victim), jobs):
-        checks += some
-    for old, new in zip(probes, probing.render(probes, Eyes(IMAGE_SIZE, 0)), strict=True):
+    checks = workers.ordered(_replay_in_stock, episodes, group=lambda each: each.trial.task)
+    host, jobs = identity.provenance(), []
+    with workers.kept():
+        here = identity.local_platform(cast.agent(episodes[0].trial).victim, batch=1)
+        for episode in episodes:
+            same = all(episode.provenance[key] == host[key] for key in ("processor", "torch"))
+            jobs.append((episode, AT_HOME if same and episode.platform == here else ELSEWHERE))
+        again = functools.partial(_decide_again, cast)
+        for some in workers.ordered(again, jobs, group=lambda job: job[0].trial.task):
+            checks += some
+        rendered = probing.render(probes, Eyes(IMAGE_SIZE, 0))
+    for old, new in zip(probes, rendered, strict=True):
         name = f"probe of task {old.task}, start {old.start}"
         grey = np.abs(new.pixels.astype(int) - old.pixels).mean()
         checks += [
@@ -76,9 +98,12 @@ def verify(
     return table.assign(passed=table.error <= table.tolerance)
 
 
-def rekey(store: Store, episodes: Iterable[Episode], code: str) -> None:
+def rekey(store: Store, episodes: Iterable[Episode], cast: Cast) -> None:
     """File verified episodes under today's code. Provenance keeps the code that played them."""
+    digest = functools.cache(identity.code_digest)
     for old in episodes:
+        agent = cast.agent(old.trial)
+        code = digest(agent.victim, agent.surrogate and agent.surrogate.victim)
         update: dict[str, Any] = {
             "trial": old.trial.model_copy(update={"code": code}),
             "provenance": {"played_by_code": old.trial.code} | old.provenance,
@@ -93,6 +118,8 @@ def _replay_in_stock(episode: Episode) -> Check:
     from trusted_imagination.sim import stock
 
     trial = episode.trial
+    if trial.start is None:
+        raise ValueError(f"Stock LIBERO cannot replay a fresh placement ({trial}).")
     env = stock.open_env(trial.task, use_camera_obs=False, has_offscreen_renderer=False)
     stock.begin(env, trial.task, trial.start, trial.seed)
     success = any(env.step(action)[2] for action in episode.actions)
@@ -100,22 +127,33 @@ def _replay_in_stock(episode: Episode) -> Check:
     return Check(str(trial), "success in stock LIBERO", float(success != episode.success), 0)
 
 
-def _decide_again(victim: Victim, job: tuple[Episode, Tolerance]) -> list[Check]:
+def _decide_again(cast: Cast, job: tuple[Episode, Tolerance]) -> list[Check]:
+    """Play the opening again on the stored actions, and compare what would be decided now."""
     episode, tolerance = job
-    trial, agent, errors = episode.trial, Agent(victim, batch=1), defaultdict(list)
-    for index in (index for index in LOOKS if index < len(episode.corruption)):
-        step = index * victim.chunk
-        run = Run(trial.task, trial.start, trial.seed, Eyes(victim.image_size, victim.history))
-        decision = agent(Look(trial, step, *run.replay(episode.actions[:step], victim.chunk)))
-        stored = episode.actions[step : step + victim.chunk]
-        actions = to_levels(decision.actions)[: len(stored)] / ACTION_LEVELS
-        errors["actions"].append(np.abs(actions - stored)[:, :6].mean())
-        errors["corruption"].append(_relative(decision.corruption, episode.corruption[index]))
-        if decision.detector is not None:
-            errors["detector"].append(_relative(decision.detector, episode.detector[index]))
+    trial, agent, errors = episode.trial, cast.agent(episode.trial), defaultdict(list)
+    how, looks = trial.treatment, min(LOOKS, len(episode.corruption))
 
+    def compare(look: Look) -> Decision:
+        decision = agent(look)
+        if look.trial.treatment.condition != how.condition:  # a donor's
+            return decision
+        index, stored = len(errors["corruption"]), episode.actions[look.step :]
+        stored = stored[: len(decision.actions)]
+        if index < looks:
+            errors["corruption"].append(_relative(decision.corruption, episode.corruption[index]))
+            if episode.detector:
+                errors["detector"].append(
+                    _relative(decision.scores["detector"], episode.detector[index])
+                )
+            if len(stored):
+                actions = to_levels(decision.actions)[: len(stored)] / ACTION_LEVELS
+                errors["actions"].append(np.abs(actions - stored)[:, :6].mean())
+        return decision._replace(actions=stored if len(stored) else decision.actions)
+
+    steps = min(looks * agent.victim.chunk, trial.max_steps)
+    play(trial.model_copy(update={"max_steps": steps}), decide=compare, eyes=agent.eyes)
     limits = {
-        "actions": tolerance.attacked_action if trial.treatment.attack else tolerance.action,
+        "actions": tolerance.attacked_action if how.attack else tolerance.action,
         "corruption": tolerance.score,
         "detector": tolerance.score,
     }

@@ -53,8 +53,8 @@ def load_victim(
     if model != name or options:
         raise ValueError(f"`{model}` takes only `weights`, `training_seed` and `device`.")
     if weights is None:
-        shipped = sorted(int(x.stem.rpartition("seed")[2]) for x in WEIGHTS.glob(f"{name}-seed*"))
-        check_choice(f"training seed of `{name}`", str(training_seed), [*map(str, shipped)])
+        shipped = [*map(str, training_seeds(name))]
+        check_choice(f"training seed of `{name}`", str(training_seed), shipped)
     path = Path(weights or WEIGHTS / f"{name}-seed{training_seed}.safetensors")
     wrong_file = ValueError(f"{path} does not hold `{name}` weights of format {FORMAT}.")
     try:
@@ -72,6 +72,12 @@ def load_victim(
     pretrained = {k: v for k, v in victim.state_dict().items() if k.startswith(PRETRAINED)}
     victim.load_state_dict(pretrained | stored)
     return victim.requires_grad_(False).eval().to(device or best_device())
+
+
+def training_seeds(name: str) -> list[int]:
+    """Those whose weights ship. A victim that is not ours has none."""
+    parts = (path.stem.rpartition("-seed") for path in WEIGHTS.glob("*.safetensors"))
+    return sorted(int(seed) for victim, _, seed in parts if victim == name)
 
 
 def best_device() -> str:
