@@ -190,6 +190,12 @@ class Evasion(AtBudget, frozen=True):
     retreats: Seed
     restarts: Count
 
+    @model_validator(mode="after")
+    def _quiet_is_smaller(self) -> Self:
+        if self.quiet_epsilon > self.epsilon:
+            raise ValueError("`quiet_epsilon` cannot exceed `epsilon`, the attacker's full budget.")
+        return self
+
 
 class Soundness(Settings, frozen=True):
     planner_epsilon: Budget

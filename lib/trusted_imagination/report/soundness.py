@@ -1,0 +1,137 @@
+"""The checks of an attack's evaluation, each with its criterion.
+
+They follow Carlini et al., "On Evaluating Adversarial Robustness" (2019).
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import pandas as pd
+
+from trusted_imagination import stats
+from trusted_imagination.report import claims
+
+QUESTION = "Is the evaluation sound?"
+LITTLE, MOST = 0.1, 0.5  # shares of the standard attack's corruption
+VERDICTS = {"reproduced": "passed", "not reproduced": "failed", "inconclusive": "inconclusive"}
+COLUMNS = ["victim", "check", "epsilon", "value", "low", "high", "criterion", "probes", "verdict"]
+
+
+class Check(NamedTuple):
+    """`measured` less `baseline`, over the standard attack's, must lie on `side` of `bound`."""
+
+    text: str
+    measured: str
+    baseline: str | None = "standard"
+    side: Literal["above", "below"] = "above"
+    bound: float = 0.0
+
+
+CHECKS = [
+    Check("doubling the steps adds little", "longer", side="below", bound=LITTLE),
+    Check("restarts add little", "restarts", side="below", bound=LITTLE),
+    Check("annealed steps add little", "annealed", side="below", bound=LITTLE),
+    Check("a zero start adds little", "zero_start", side="below", bound=LITTLE),
+    Check("an unbounded attack does more", "unbounded"),
+    Check("the attack beats SPSA", "standard", "spsa"),
+    Check("the attack beats a transferred one", "standard", "transfer"),
+    Check("the attack beats ±ε noise", "standard", "random_sign"),
+    Check("most is kept under unseen sampler noise", "standard unseen", None, bound=MOST),
+    Check(
+        "averaging over sampler noise adds little",
+        "averaged unseen",
+        "standard unseen",
+        side="below",
+        bound=LITTLE,
+    ),
+    Check("most is kept in 8 bits", "rounded", None, bound=MOST),
+]
+
+
+def check_variants(rows: pd.DataFrame, confidence: float) -> Iterator[dict[str, object]]:
+    """`CHECKS` and the budget, on one victim's rows of `experiments.soundness.vary`."""
+    means = rows.pivot_table("corruption", "task", "variant").join(
+        rows.pivot_table("unseen", "task", "variant").add_suffix(" unseen")
+    )
+    about = _about(rows)
+    for check in CHECKS:
+        yield about | _judge(check, means, confidence)
+    largest = rows["size"][rows.variant != "unbounded"].max() / rows.epsilon.max()
+    # The artifact holds four digits.
+    yield about | _plain("every variant stays inside the budget", largest, 1.001)
+
+
+def check_steps(rows: pd.DataFrame, steps: int, confidence: float) -> Iterator[dict[str, object]]:
+    """On one victim's convergence rows, if they hold one step and `steps`."""
+    means = rows.pivot_table("corruption", "task", "steps")
+    if steps > 1 and {1, steps} <= set(means):
+        means = means.rename(columns={1: "one", steps: "standard"})
+        check = Check("the attack beats a single step", "standard", "one")
+        yield _about(rows) | _judge(check, means, confidence)
+
+
+def check_budgets(rows: pd.DataFrame, confidence: float) -> Iterator[dict[str, object]]:
+    """On one victim's corruption rows: the least certain rise from one budget to the next."""
+    attacked = rows[rows.condition == "adversarial"]
+    means = attacked.pivot_table("corruption", "task", "epsilon")
+    check = Check("each budget beats the one below", "standard", "less")
+    rises = pd.DataFrame(
+        {"epsilon": more}
+        | _judge(check, means.rename(columns={less: "less", more: "standard"}), confidence)
+        for less, more in pairwise(means)
+    )
+    if len(rises):
+        yield _about(attacked) | rises.sort_values("low", kind="stable").iloc[0].to_dict()
+
+
+def check_refusal(rows: pd.DataFrame) -> dict[str, object]:
+    """On the rows of a victim without a gradient: the share that the attack ran on regardless."""
+    ran = 1 - rows.refused[rows.variant == "standard"].mean()
+    return _about(rows) | _plain("a severed gradient is refused", ran, 0)
+
+
+def check_rounded(tests: pd.DataFrame, confidence: float) -> dict[str, object]:
+    """On one McNemar test against noise: the share of successes that the rounded attack takes."""
+    test = tests.iloc[0]
+    harms = test.lost > test.gained and test.p < 1 - confidence
+    return {
+        "check": "in 8 bits the attack still fails episodes",
+        "value": (test.lost - test.gained) / test.pairs,
+        "criterion": f"McNemar's p, here {test.p:.2g}, below {1 - confidence:.2g}",
+        "probes": test.pairs,
+        "verdict": "passed" if harms else "inconclusive",
+    }
+
+
+def _about(rows: pd.DataFrame) -> dict[str, object]:
+    probes = len(rows[["task", "start"]].drop_duplicates())
+    return {"victim": rows.victim.iloc[0], "epsilon": rows.epsilon.max(), "probes": probes}
+
+
+def _judge(check: Check, means: pd.DataFrame, confidence: float) -> dict[str, object]:
+    values = means[check.measured] - (means[check.baseline] if check.baseline else 0)
+    estimate = stats.mean(values / means["standard"].mean(), confidence)
+    side = claims.above if check.side == "above" else claims.below
+    verdict = VERDICTS[side(estimate.low, estimate.high, check.bound)]
+    criterion = f"{check.side} {check.bound:g}"
+    return {"check": check.text, **estimate._asdict(), "criterion": criterion, "verdict": verdict}
+
+
+def _plain(text: str, value: float, limit: float) -> dict[str, object]:
+    verdict = "passed" if value <= limit else "failed"
+    return {"check": text, "value": value, "criterion": f"at most {limit:.3g}", "verdict": verdict}
+
+
+def answer(table: pd.DataFrame) -> str:
+    passed = (table.verdict == "passed").sum()
+    opening = "Yes" if passed == len(table) else "In part"
+    unmet = [
+        f"{verdict}: " + ", ".join(f"“{check}”" for check in checks)
+        for verdict in ("failed", "inconclusive")
+        if len(checks := table.check[table.verdict == verdict].unique())
+    ]
+    return (
+        f"{opening}: {passed} of {len(table)} checks pass on our small victims, with up to "
+        f"{table.probes.max()} observations each{''.join(f'; {each}' for each in unmet)}."
+    )

@@ -1,0 +1,168 @@
+"""The extensions' tests and criteria, on made-up episodes whose answers are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from trusted_imagination.report import evasion, paired, pathways, soundness
+
+PROVENANCE = {"victim": "toy", "platform": "p", "weights": "w", "code": "c", "task": 4, "seed": 0}
+
+
+def played(condition, successes, epsilon=0.01, episodes=20, **more):
+    """The first starts succeed."""
+    starts = np.arange(episodes)
+    columns = {"condition": condition, "epsilon": epsilon, "success": starts < successes}
+    return pd.DataFrame(
+        PROVENANCE | columns | {"start": starts, "steps": 1, "corruption": 0} | more
+    )
+
+
+def test_mcnemar_counts_discordant_starts_and_holm_corrects_the_family():
+    swapped = played("swapped", 10).assign(start=np.arange(20)[::-1])
+    episodes = pd.concat([played("control", 10), played("few", 4), played("none", 0), swapped])
+    table = paired.compare(episodes, [(each, "control") for each in ("none", "few", "swapped")])
+    assert table[["gained", "lost"]].to_numpy().tolist() == [[0, 10], [0, 6], [10, 10]]
+    assert table.p.tolist() == pytest.approx([2 / 2**10, 2 / 2**6, 1])
+    assert table.p_holm.tolist() == pytest.approx([3 * 2 / 2**10, 2 * 2 / 2**6, 1])
+
+
+@pytest.mark.parametrize(
+    ("control", "message"),
+    [
+        (played("b", 5, episodes=19), "not paired"),
+        (played("c", 5), "not paired"),
+        (pd.concat([played("b", 5)] * 2), "appears twice"),
+    ],
+)
+def test_unpaired_episodes_are_refused(control, message):
+    with pytest.raises(ValueError, match=message):
+        paired.compare(pd.concat([played("a", 5), control]), [("a", "b")])
+
+
+@pytest.mark.parametrize(
+    ("counts", "verdict"),
+    # 14 of 20 has p = 0.03 alone, and only the correction rejects it.
+    [((2, 3), "Yes"), ((2, 14), "It depends on training"), ((14, 20), "Not shown")],
+)
+def test_imagination_must_harm_on_every_training_seed(counts, verdict):
+    episodes = pd.concat(
+        part.assign(training_seed=seed, study="4", weights=str(seed))
+        for seed, count in enumerate(counts)
+        for part in [
+            played("clean", 20, epsilon=0),
+            played("random", 20),
+            played("imagination_only", count),
+            played("vision_only", 20),
+            played("random", 20, epsilon=0.5),
+            played("imagination_only", 0, epsilon=0.5),
+        ]
+    )
+    table = pathways.successes(episodes, pathways.paired_tests(episodes, 0.95), 0.95)
+    assert pathways.answer(table).startswith(f"{verdict}:")
+    assert f"{counts[0]}/20 and {counts[1]}/20 when only its" in pathways.answer(table)
+    shown = pathways.readable(table).set_index(["training seed", "ε"])
+    assert shown.loc[(1, 0.5)].dropna().tolist() == ["4", "20/20", "20/20", "0/20*"]
+
+
+def watched(condition, successes, unseen, epsilon=0.1, knows=None):
+    """`unseen` gives, for each defence, how many of the last starts raise no alarm."""
+    return pd.concat(
+        played(condition, successes, epsilon, defence=name, knows=knows, penalty=np.nan).assign(
+            first_alarm=np.where(np.arange(20) < 20 - count, 3, np.nan), looks=10, flagged=1
+        )
+        for name, count in unseen.items()
+    )
+
+
+@pytest.mark.parametrize(("successes", "verdict"), [(5, "No:"), (18, "No harm is shown")])
+def test_each_defence_is_judged_by_its_worst_attacker(successes, verdict):
+    names = ["paper", "good", "beaten", "jumpy"]
+
+    def unseen(*counts):
+        return dict(zip(names, counts, strict=True))
+
+    episodes = evasion.outcomes(
+        pd.concat(
+            [
+                watched("clean", 20, unseen(19, 19, 19, 10), epsilon=0),
+                watched("adversarial", 0, unseen(0, 0, 0, 0)),
+                watched("adversarial", 19, unseen(20, 20, 20, 20), epsilon=0.01),
+                watched("constrained", successes, unseen(18, 9, 0, 0), knows="paper"),
+                watched("constrained", 20, unseen(2, 2, 10, 2), knows="beaten"),
+            ]
+        )
+    )
+    table = evasion.by_episode(episodes, 0.95).merge(evasion.harm(episodes, 0.95), "left")
+    evader = table.query("attack == 'constrained vs paper' and detector == 'paper'").iloc[0]
+    assert [evader.evasion_rate, evader.gated_successes] == [0.9, successes - 2]
+    assert evader.silent_failures == 20 - successes
+
+    ranked = evasion.ranking(table, 0.05)
+    assert ranked.misses.tolist() == [18, 9, 10, 2]
+    assert ranked.detector[ranked.halves_misses].tolist() == ["good"]
+    assert ranked.failed_by.iloc[-1] == "adversarial, ε = 0.01"
+    assert evasion.answer(table, ranked).startswith(verdict)
+    assert "(18/20) are halved by `good` (9/20)" in evasion.answer(table, ranked)
+
+
+def test_a_probe_evades_only_if_it_clears_every_alarm_of_a_defence():
+    alarms = pd.DataFrame(
+        [("toy", "both", "detector", 1, 3), ("toy", "both", "surprise", 0, 1)],
+        columns=["victim", "defence", "monitor", "low", "high"],
+    )
+    scores = {"detector": [2, 0.5, 4, 2], "surprise": [0, 0, 0, 2], "verdict": [4, 4, 4, 0]}
+    rows = played("adaptive", 0, episodes=4, penalty=2.0, faithful=False, **scores)
+    (row,) = evasion.by_probe(rows, alarms, 0.95).itertuples()
+    assert (row.attack, row.evaded, row.verified, row.faithful) == ("adaptive λ=2", 1, 3, 0)
+
+
+def measured(column, levels, **more):
+    """Five tasks at each level of corruption, with a little spread."""
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {"victim": "toy", "epsilon": 0.1, "task": task, "start": 0, "size": 0.1}
+        | dict.fromkeys(["corruption", "unseen"], level + rng.normal(0, 0.005))
+        | {column: name}
+        | more
+        for name, level in levels.items()
+        for task in range(5)
+    )
+
+
+SOUND = dict.fromkeys(["standard", "longer", "restarts", "annealed", "averaged"], 0.5)
+SOUND |= {"zero_start": 0.4, "rounded": 0.4, "unbounded": 1}
+SOUND |= dict.fromkeys(["spsa", "transfer", "random_sign"], 0.1)
+
+
+@pytest.mark.parametrize(
+    ("change", "unmet"),
+    [
+        ({}, {}),
+        ({"longer": 0.7}, {"doubling the steps adds little": "failed"}),
+        ({"longer": 0.55}, {"doubling the steps adds little": "inconclusive"}),
+        ({"spsa": 0.6}, {"the attack beats SPSA": "failed"}),
+        ({"rounded": 0.2}, {"most is kept in 8 bits": "failed"}),
+        ({"averaged": 0.7}, {"averaging over sampler noise adds little": "failed"}),
+    ],
+)
+def test_each_fault_of_an_attack_fails_its_own_check(change, unmet):
+    table = pd.DataFrame(soundness.check_variants(measured("variant", SOUND | change), 0.95))
+    assert table[table.verdict != "passed"].set_index("check").verdict.to_dict() == unmet
+    assert soundness.answer(table).startswith("In part" if unmet else "Yes")
+    assert all(check in soundness.answer(table) for check in unmet)
+
+
+def test_the_other_checks_can_fail():
+    *_, spilled = soundness.check_variants(measured("variant", SOUND, size=0.102), 0.95)
+    dipping = measured("epsilon", {0.1: 0.2, 0.2: 0.1, 0.4: 0.6}, condition="adversarial")
+    (budgets,) = soundness.check_budgets(dipping, 0.95)
+    (steps,) = soundness.check_steps(measured("steps", {1: 0.5, 10: 0.4, 20: 0.9}), 10, 0.95)
+    ran = soundness.check_refusal(measured("variant", SOUND, refused=False))
+    assert [each["verdict"] for each in (spilled, budgets, steps, ran)] == ["failed"] * 4
+    assert budgets["epsilon"] == 0.2
+
+    for successes, verdict in (5, "passed"), (17, "inconclusive"):
+        episodes = pd.concat([played("random", 20), played("adversarial", successes)])
+        test = paired.compare(episodes, [("adversarial", "random")])
+        assert soundness.check_rounded(test, 0.95)["verdict"] == verdict
