@@ -7,7 +7,7 @@ export PYTHONNOUSERSITE := 1
 PYTHON := "$(VENV)/bin/python"
 DVC := $(PYTHON) -m dvc
 
-.PHONY: paper test demo verify rekey bench lab env data
+.PHONY: paper test demo verify rekey bench train lab env data
 
 paper: data  ## Re-execute every table and figure notebook through DVC; write results/paper.html
 	$(PYTHON) -m trusted_imagination.pipeline.paper
@@ -34,6 +34,11 @@ rekey: data  ## After a refactor: verify, then keep the measurements under the n
 bench: data  ## Time us beside the baselines, and write results/benchmarks.csv
 	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target .venv/peers -r benchmarks/peers.txt
 	PYTHONPATH=.venv/peers $(PYTHON) -m benchmarks $(ONLY)
+
+train: data  ## Train one victim again, as in `make train VICTIM=video`
+	$(if $(VICTIM),,$(error Name one: make train VICTIM=latent, video or token))
+	$(PYTHON) -m papermill notebooks/train/victim.ipynb .venv/train-$(VICTIM).ipynb \
+		--log-output -p victim $(VICTIM)
 
 lab: data  ## Open the notebooks in JupyterLab
 	$(PYTHON) -m jupyterlab notebooks/tour.ipynb

@@ -76,13 +76,18 @@ def bootstrap(
     return Estimate(value, *result.confidence_interval)
 
 
-def auc(
-    negatives: ArrayLike, positives: ArrayLike, confidence: float = 0.95, *, paired: bool = True
-) -> Estimate:
-    """The chance that a positive scores above a negative: the area under the ROC curve."""
+def auc(negatives: ArrayLike, positives: ArrayLike, confidence: float = 0.95) -> Estimate:
+    """The area under the ROC curve of paired scores: the chance that a positive is the higher.
 
-    def area(low: np.ndarray, high: np.ndarray, axis: int) -> np.ndarray:
-        wins = stats.mannwhitneyu(high, low, axis=axis, method="asymptotic").statistic
-        return wins / (low.shape[axis] * high.shape[axis])
+    Each two scores are compared once, and a resample only weighs them: ranking it is far slower.
+    """
+    low, high = np.asarray(negatives, float), np.asarray(positives, float)
+    if len(low) != len(high):
+        raise ValueError(f"{len(low)} negatives cannot pair with {len(high)} positives.")
+    wins = (1 + np.sign(np.subtract.outer(high, low))) / 2
 
-    return bootstrap(area, negatives, positives, confidence=confidence, paired=paired)
+    def area(chosen: np.ndarray, axis: int) -> np.ndarray:
+        weights = np.apply_along_axis(np.bincount, axis, chosen.astype(int), minlength=len(wins))
+        return (weights @ wins * weights).sum(axis) / len(wins) ** 2
+
+    return bootstrap(area, np.arange(len(wins)), confidence=confidence)

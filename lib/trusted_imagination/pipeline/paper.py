@@ -28,7 +28,8 @@ def _repro(root: Path, *arguments: str) -> None:
 
 def write_paper(project: Project) -> Path:
     """Write results/paper.html, and bring the README's scorecard up to date."""
-    items, homes = [], {}
+    items: list[page.Item] = []
+    homes: dict[str, page.Item] = {}
     for stage in read_stages(project.root):
         if stage.part:
             notebook = stage.executed.relative_to("results")

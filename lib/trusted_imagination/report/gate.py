@@ -38,14 +38,16 @@ def operating_points(
     }
     points = []
     for rate, threshold in thresholds.items():
-        point = {"nominal_rate": rate, "threshold": threshold}
-        point |= _outcome(clean, threshold, confidence).add_prefix("clean_").to_dict()
-        point |= _outcome(attacked, threshold, confidence).add_prefix("attacked_").to_dict()
-        counts = [
-            point[f"{s}_{n}"] for s in ("clean", "attacked") for n in ("successes", "episodes")
-        ]
-        loss = stats.difference(*counts, confidence)
-        points.append(point | dict(zip(["loss", "loss_low", "loss_high"], loss, strict=True)))
+        calm, hit = (_outcome(each, threshold, confidence) for each in (clean, attacked))
+        loss = stats.difference(
+            calm.successes, len(clean), hit.successes, len(attacked), confidence
+        )
+        points.append(
+            {"nominal_rate": rate, "threshold": threshold}
+            | calm.add_prefix("clean_").to_dict()
+            | hit.add_prefix("attacked_").to_dict()
+            | {"loss": loss.value, "loss_low": loss.low, "loss_high": loss.high}
+        )
     return pd.DataFrame(points)
 
 
