@@ -39,8 +39,9 @@ class Probe(NamedTuple):
 
 def render(probes: Sequence[Probe], eyes: Eyes, chunk: int = 5) -> list[Probe]:
     """The probes for a victim that needs history, or frames of another size."""
-    done = dict(workers.run(lambda i: probes[i].rendered(eyes, chunk), range(len(probes))))
-    return [done[index] for index in range(len(probes))]
+    return workers.ordered(
+        lambda probe: probe.rendered(eyes, chunk), probes, group=lambda probe: probe.task
+    )
 
 
 def save(probes: Sequence[Probe], path: Path) -> None:
