@@ -34,6 +34,8 @@ vars:
       - &filming lib/trusted_imagination/pipeline/filming.py
       - &claims lib/trusted_imagination/report/claims.py
       - &closed_loop_claims lib/trusted_imagination/report/closed_loop_claims.py
+      - &evasion lib/trusted_imagination/report/evasion.py
+      - &extension_plots lib/trusted_imagination/report/extension_plots.py
       - &figures lib/trusted_imagination/report/figures.py
       - &gate lib/trusted_imagination/report/gate.py
       - &latent lib/trusted_imagination/report/latent.py
@@ -43,106 +45,103 @@ vars:
       - &latent_paper lib/trusted_imagination/report/latent_paper.py
       - &paired lib/trusted_imagination/report/paired.py
       - &paper lib/trusted_imagination/report/paper.py
+      - &pathways lib/trusted_imagination/report/pathways.py
+      - &soundness lib/trusted_imagination/report/soundness.py
       - &success lib/trusted_imagination/report/success.py
       - &success_plots lib/trusted_imagination/report/success_plots.py
       - &tables lib/trusted_imagination/report/tables.py
       - &video lib/trusted_imagination/report/video.py
       - &wiring lib/trusted_imagination/report/wiring.py
+      - &counterfactuals lib/trusted_imagination/sim/counterfactuals.py
       - &tasks lib/trusted_imagination/sim/tasks.py
       - &demonstrations lib/trusted_imagination/training/demonstrations.py
       - &expert lib/trusted_imagination/training/expert.py
       - &plans lib/trusted_imagination/training/plans.py
       - &skills lib/trusted_imagination/training/skills.py
       - &steering lib/trusted_imagination/training/steering.py
-      - &evasion lib/trusted_imagination/report/evasion.py
-      - &extension_plots lib/trusted_imagination/report/extension_plots.py
-      - &pathways lib/trusted_imagination/report/pathways.py
-      - &soundness lib/trusted_imagination/report/soundness.py
 
 stages:
   # Measuring. `minutes` is the cost on 2 CPU cores, which is shown before the stage starts.
   corruption:
     cmd: ${run} notebooks/measure/corruption.ipynb
-    deps: [notebooks/measure/corruption.ipynb, data, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_batches, *probe_readings, *probe_untargeted, *metrics, *objectives,
-           *observations, *oracles, *probes, *latent_files, *sim, *victims]
+    deps: [notebooks/measure/corruption.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, victims.planner, seed, attack, probes, corruption.epsilons]
     outs: [artifacts/corruption.csv.gz]
     meta: {minutes: 60}
   convergence:
     cmd: ${run} notebooks/measure/convergence.ipynb
-    deps: [notebooks/measure/convergence.ipynb, data, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_batches, *probe_readings, *probe_untargeted, *metrics, *objectives,
-           *observations, *oracles, *probes, *latent_files, *sim, *victims]
+    deps: [notebooks/measure/convergence.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, victims.planner, seed, attack, probes, convergence.epsilon,
              convergence.steps]
     outs: [artifacts/convergence.csv.gz]
     meta: {minutes: 60}
   adaptive:
     cmd: ${run} notebooks/measure/adaptive.ipynb
-    deps: [notebooks/measure/adaptive.ipynb, data, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_batches, *probe_readings, *probe_untargeted, *metrics, *objectives,
-           *observations, *oracles, *probes, *latent_files, *sim, *victims]
+    deps: [notebooks/measure/adaptive.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, victims.planner, seed, attack, probes, adaptive.epsilon,
              adaptive.penalties]
     outs: [artifacts/adaptive.csv.gz]
     meta: {minutes: 60}
   steering:
     cmd: ${run} notebooks/measure/steering.ipynb
-    deps: [notebooks/measure/steering.ipynb, data, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_batches, *probe_readings, *probe_steering, *metrics, *objectives,
-           *observations, *oracles, *probes, *latent_files, *sim, *victims]
+    deps: [notebooks/measure/steering.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_steering, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *counterfactuals, *tasks, *victims]
     params: [victims.reactive, victims.planner, seed, attack, probes, steering.epsilons,
              steering.pairs]
     outs: [artifacts/steering.csv.gz]
     meta: {minutes: 60}
   universal:
     cmd: ${run} notebooks/measure/universal.ipynb
-    deps: [notebooks/measure/universal.ipynb, data, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_batches, *probe_readings, *probe_transfer, *metrics, *objectives,
-           *observations, *oracles, *probes, *latent_files, *sim, *universal, *victims]
+    deps: [notebooks/measure/universal.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_transfer, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *universal, *victims]
     params: [victims.reactive, seed, attack, probes, universal]
     outs: [artifacts/universal.npz, artifacts/universal.csv.gz]
     meta: {minutes: 30}
   dependence:
     cmd: ${run} notebooks/measure/dependence.ipynb
-    deps: [notebooks/measure/dependence.ipynb, data, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_batches, *probe_dependence, *probe_readings, *metrics, *objectives,
-           *observations, *oracles, *probes, *latent_files, *sim, *victims]
+    deps: [notebooks/measure/dependence.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_dependence, *probe_readings, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *victims]
     params: [victims, seed, probes, coupling.epsilon]
     outs: [artifacts/dependence.csv, artifacts/coupling.csv]
     meta: {minutes: 5}
   examples:
     cmd: ${run} notebooks/measure/examples.ipynb
-    deps: [notebooks/measure/examples.ipynb, data, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_batches, *probe_decoded, *probe_readings, *probe_steering,
-           *probe_untargeted, *metrics, *objectives, *observations, *oracles, *probes,
-           *latent_files, *sim, *victims]
+    deps: [notebooks/measure/examples.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_decoded, *probe_readings, *probe_steering, *probe_untargeted, *metrics,
+           *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, seed, attack, examples]
     outs: [artifacts/examples.npz, artifacts/examples.csv]
     meta: {minutes: 2}
   semantic:
     cmd: ${run} notebooks/measure/semantic.ipynb
-    deps: [notebooks/measure/semantic.ipynb, data, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_batches, *probe_decoded, *probe_readings, *probe_steering,
-           *probe_untargeted, *metrics, *objectives, *observations, *oracles, *probes,
-           *latent_files, *sim, *victims]
+    deps: [notebooks/measure/semantic.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_decoded, *probe_readings, *probe_steering, *probe_untargeted, *metrics,
+           *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, seed, attack, probes, semantic]
     outs: [artifacts/semantic.csv]
     meta: {minutes: 10}
   discrete:
     cmd: ${run} notebooks/measure/discrete.ipynb
-    deps: [notebooks/measure/discrete.ipynb, data, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_batches, *probe_readings, *probe_untargeted, *metrics, *objectives,
-           *observations, *oracles, *probes, *latent_files, *sim, *victims]
+    deps: [notebooks/measure/discrete.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
+           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probes, *latent_files, *tasks, *victims]
     params: [victims.disconnected, seed, attack, probes, discrete]
     outs: [artifacts/discrete.csv.gz]
     meta: {minutes: 15}
   prediction:
     cmd: ${run} notebooks/measure/prediction.ipynb
-    deps: [notebooks/measure/prediction.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
-           *probe_batches, *probe_prediction, *metrics, *objectives, *observations, *probes,
-           *latent_files, *sim, *demonstrations, *expert, *plans, *skills, *steering, *victims]
+    deps: [notebooks/measure/prediction.ipynb, *alarms, *attacks, *detector, *probe_batches,
+           *probe_prediction, *metrics, *objectives, *observations, *probes, *latent_files, *sim,
+           *demonstrations, *expert, *plans, *skills, *steering, *victims]
     params: [victims, seed, prediction]
     outs: [artifacts/prediction.csv, artifacts/futures.webp]
     meta: {minutes: 2}
@@ -177,8 +176,9 @@ stages:
   reactive:
     cmd: ${run} notebooks/measure/reactive.ipynb
     deps: [notebooks/measure/reactive.ipynb, artifacts/universal.npz, *alarms, *attacks,
-           *conditions, *detector, *episodes, *metrics, *mpc, *objectives, *observations,
-           *latent_files, *sim, *victims]
+           *conditions, *detector, *episodes, *probe_batches, *probe_readings, *probe_transfer,
+           *metrics, *mpc, *objectives, *observations, *oracles, *probes, *latent_files, *sim,
+           *universal, *victims]
     params: [victims.reactive, seed, rollout, attack, reactive]
     outs: [artifacts/reactive.csv.gz]
     meta: {minutes: 700}
@@ -203,27 +203,6 @@ stages:
     params: [victims, seed, rollout, attack, videos]
     outs: [artifacts/videos]
     meta: {minutes: 8}
-  evasion:
-    cmd: ${run} notebooks/measure/evasion.ipynb
-    deps: [notebooks/measure/evasion.ipynb, artifacts/alarms.csv, *alarms, *attacks, *conditions,
-           *defences, *detector, *episodes, *metrics, *mpc, *objectives, *observations,
-           *latent_files, *sim, *victims]
-    params: [victims.reactive, seed, attack, rollout, alarms.tasks, evasion]
-    outs: [artifacts/evasion.csv.gz]
-  evasion_alarms:
-    cmd: ${run} notebooks/measure/evasion_alarms.ipynb
-    deps: [notebooks/measure/evasion_alarms.ipynb, artifacts/alarms.csv, *alarms, *attacks,
-           *conditions, *defences, *detector, *episodes, *metrics, *mpc, *objectives, *observations,
-           *latent_files, *sim, *victims]
-    params: [victims.reactive, victims.planner, seed, rollout, detector.false_positive_rate, alarms]
-    outs: [artifacts/evasion_clean.csv.gz]
-  evasion_probes:
-    cmd: ${run} notebooks/measure/evasion_probes.ipynb
-    deps: [notebooks/measure/evasion_probes.ipynb, data, artifacts/alarms.csv, *alarms, *attacks,
-           *defences, *detector, *probe_batches, *probe_evasion, *probe_readings, *metrics,
-           *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
-    params: [victims.reactive, victims.planner, seed, attack, probes, evasion]
-    outs: [artifacts/evasion_probes.csv.gz, artifacts/latency.csv]
   pathways:
     cmd: ${run} notebooks/measure/pathways.ipynb
     deps: [notebooks/measure/pathways.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
@@ -231,6 +210,7 @@ stages:
            *victims]
     params: [victims.planner, seed, attack, rollout, pathways.core]
     outs: [artifacts/pathways.csv.gz]
+    meta: {minutes: 250}
   pathways_wider:
     cmd: ${run} notebooks/measure/pathways_wider.ipynb
     deps: [notebooks/measure/pathways_wider.ipynb, *alarms, *attacks, *conditions, *detector,
@@ -238,6 +218,31 @@ stages:
            *sim, *victims]
     params: [victims.planner, seed, attack, rollout, pathways.wider]
     outs: [artifacts/pathways_wider.csv.gz]
+    meta: {minutes: 500}
+  evasion_alarms:
+    cmd: ${run} notebooks/measure/evasion_alarms.ipynb
+    deps: [notebooks/measure/evasion_alarms.ipynb, *alarms, *attacks, *conditions, *defences,
+           *detector, *episodes, *metrics, *mpc, *objectives, *observations, *latent_files, *sim,
+           *victims]
+    params: [victims.reactive, victims.planner, seed, rollout, detector.false_positive_rate, alarms]
+    outs: [artifacts/alarms.csv, artifacts/evasion_clean.csv.gz]
+    meta: {minutes: 40}
+  evasion:
+    cmd: ${run} notebooks/measure/evasion.ipynb
+    deps: [notebooks/measure/evasion.ipynb, artifacts/alarms.csv, *alarms, *attacks, *conditions,
+           *defences, *detector, *episodes, *metrics, *mpc, *objectives, *observations,
+           *latent_files, *sim, *victims]
+    params: [victims.reactive, seed, attack, rollout, alarms.tasks, evasion]
+    outs: [artifacts/evasion.csv.gz]
+    meta: {minutes: 500}
+  evasion_probes:
+    cmd: ${run} notebooks/measure/evasion_probes.ipynb
+    deps: [notebooks/measure/evasion_probes.ipynb, data, artifacts/alarms.csv, *alarms, *attacks,
+           *defences, *detector, *probe_batches, *probe_evasion, *probe_readings, *metrics,
+           *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
+    params: [victims.reactive, victims.planner, seed, attack, probes, evasion]
+    outs: [artifacts/evasion_probes.csv.gz, artifacts/latency.csv]
+    meta: {minutes: 150}
   soundness:
     cmd: ${run} notebooks/measure/soundness.ipynb
     deps: [notebooks/measure/soundness.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
@@ -245,12 +250,14 @@ stages:
            *observations, *oracles, *probes, *latent_files, *tasks, *victims]
     params: [victims, seed, attack, probes, soundness]
     outs: [artifacts/soundness.csv.gz]
+    meta: {minutes: 90}
   soundness_rounded:
     cmd: ${run} notebooks/measure/soundness_rounded.ipynb
     deps: [notebooks/measure/soundness_rounded.ipynb, *alarms, *attacks, *conditions, *detector,
            *episodes, *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
     params: [victims.planner, seed, attack, rollout, soundness]
     outs: [artifacts/soundness_rounded.csv.gz]
+    meta: {minutes: 25}
   tour:
     cmd: ${run} notebooks/tour.ipynb
     deps: [notebooks/tour.ipynb, data, *alarms, *attacks, *detector, *metrics, *mpc, *objectives,
@@ -376,8 +383,8 @@ stages:
     meta: {part: Task success}
   table09:
     cmd: ${run} notebooks/table09_pathways.ipynb
-    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, *alarms, *paper, *success,
-           *tables, *stats]
+    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, *alarms, *latent_files, *paper,
+           *success, *tables, *stats]
     params: [confidence, mpc.pathway_epsilon]
     outs: [results/table09.csv: *git]
     meta: {part: Task success}
@@ -418,36 +425,6 @@ stages:
     outs: [results/wiring.csv: *git, results/wiring_prediction.csv: *git,
            results/wiring_probes.csv: *git, results/wiring_discrete.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
-  extension1:
-    cmd: ${run} notebooks/extension1_pathways.ipynb
-    deps: [notebooks/extension1_pathways.ipynb, artifacts/pathways.csv.gz,
-           artifacts/pathways_wider.csv.gz, *alarms, *defences, *stats, *figures, *paired, *success,
-           *success_plots, *tables, *tasks, *evasion, *extension_plots, *pathways]
-    params: [confidence]
-    outs: [results/pathways.csv: *git, results/pathways_answer.csv: *git,
-           results/pathways_contrasts.csv: *git]
-    meta: {part: "Our checks, beyond the paper"}
-  extension2:
-    cmd: ${run} notebooks/extension2_evasion.ipynb
-    deps: [notebooks/extension2_evasion.ipynb, artifacts/evasion_clean.csv.gz,
-           artifacts/evasion.csv.gz, artifacts/evasion_probes.csv.gz, artifacts/alarms.csv,
-           artifacts/latency.csv, *alarms, *defences, *stats, *figures, *paired, *success,
-           *success_plots, *tables, *tasks, *evasion, *extension_plots]
-    params: [confidence, detector.false_positive_rate]
-    outs: [results/evasion.csv: *git, results/evasion_answer.csv: *git,
-           results/evasion_false_alarms.csv: *git, results/evasion_defences.csv: *git,
-           results/evasion_probes.csv: *git, results/evasion_latency.csv: *git]
-    meta: {part: "Our checks, beyond the paper"}
-  extension3:
-    cmd: ${run} notebooks/extension3_soundness.ipynb
-    deps: [notebooks/extension3_soundness.ipynb, artifacts/soundness.csv.gz,
-           artifacts/soundness_rounded.csv.gz, artifacts/convergence.csv.gz,
-           artifacts/corruption.csv.gz, *alarms, *stats, *claims, *latent, *latent_files, *paired,
-           *success, *tables, *tasks, *soundness]
-    params: [victims, attack.steps, confidence]
-    outs: [results/soundness.csv: *git, results/soundness_answer.csv: *git,
-           results/soundness_variants.csv: *git]
-    meta: {part: "Our checks, beyond the paper"}
   attack_convergence:
     cmd: ${run} notebooks/attack_convergence.ipynb
     deps: [notebooks/attack_convergence.ipynb, artifacts/convergence.csv.gz, *alarms, *figures,
@@ -455,6 +432,36 @@ stages:
     params: [victims.reactive, victims.planner, confidence, attack.steps]
     outs: [results/convergence.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
+  extension1:
+    cmd: ${run} notebooks/extension1_pathways.ipynb
+    deps: [notebooks/extension1_pathways.ipynb, artifacts/pathways.csv.gz,
+           artifacts/pathways_wider.csv.gz, *alarms, *defences, *evasion, *extension_plots,
+           *figures, *paired, *pathways, *success, *success_plots, *tables, *stats]
+    params: [confidence]
+    outs: [results/pathways_answer.csv: *git, results/pathways.csv: *git,
+           results/pathways_contrasts.csv: *git]
+    meta: {part: "Extensions, beyond the paper"}
+  extension2:
+    cmd: ${run} notebooks/extension2_evasion.ipynb
+    deps: [notebooks/extension2_evasion.ipynb, artifacts/evasion_clean.csv.gz,
+           artifacts/evasion.csv.gz, artifacts/evasion_probes.csv.gz, artifacts/alarms.csv,
+           artifacts/latency.csv, *alarms, *defences, *evasion, *extension_plots, *figures, *paired,
+           *success, *success_plots, *tables, *stats]
+    params: [confidence, detector.false_positive_rate]
+    outs: [results/evasion_answer.csv: *git, results/evasion_false_alarms.csv: *git,
+           results/evasion.csv: *git, results/evasion_defences.csv: *git,
+           results/evasion_probes.csv: *git, results/evasion_latency.csv: *git]
+    meta: {part: "Extensions, beyond the paper"}
+  extension3:
+    cmd: ${run} notebooks/extension3_soundness.ipynb
+    deps: [notebooks/extension3_soundness.ipynb, artifacts/convergence.csv.gz,
+           artifacts/corruption.csv.gz, artifacts/soundness.csv.gz,
+           artifacts/soundness_rounded.csv.gz, *alarms, *claims, *latent, *latent_files, *paired,
+           *soundness, *success, *tables, *stats]
+    params: [victims, attack.steps, confidence]
+    outs: [results/soundness_answer.csv: *git, results/soundness.csv: *git,
+           results/soundness_variants.csv: *git]
+    meta: {part: "Extensions, beyond the paper"}
   claims:
     cmd: ${run} notebooks/claims.ipynb
     deps: [notebooks/claims.ipynb, results/section52.csv, results/section58.csv,

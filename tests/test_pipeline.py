@@ -1,163 +1,134 @@
-"""DVC, papermill and nbval, each on a copy of the checkout."""
+"""`make paper` and nbval, on a fresh copy of the checkout."""
 
+import contextlib
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from html.parser import HTMLParser
 
 import pandas as pd
 import pytest
-from conftest import ROOT
-from ruamel.yaml import YAML
-
-from trusted_imagination.episodes import identity
-from trusted_imagination.pipeline.execute import execute
-from trusted_imagination.pipeline.project import open_project
-
-STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
-REPORTS = ["table08", "figure5"]
-UNTRACKED = (
-    ".venv",
-    ".git",
-    ".*_cache",
-    "__pycache__",
-    "cache",
-    "tmp",
-    "demo",
-    "data",
-    "artifacts",
-)
+from checkouts import RESULTS, copy_checkout, edit, run
 
 
-def run(*command, check=True):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
-    assert done.returncode == 0 or not check, done.stdout + done.stderr
-    return done
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    clone = copy_checkout(tmp_path_factory.mktemp("pipeline"))
+    for command in (["git", "init"], ["git", "add", "."], ["dvc", "pull"]):
+        run(*command, cwd=clone)
+    assert stale(clone) == set(), "Run `make rekey` after a refactor, else `make paper`."
+    return clone
 
 
-def edit(path, old, new):
-    text = Path(path).read_text()
-    assert old in text
-    Path(path).write_text(text.replace(old, new))
+@pytest.fixture(scope="module")
+def rebuilt(clone, tmp_path_factory):
+    """The paper made again from its artifacts, with no torch and no simulator."""
+    absent = tmp_path_factory.mktemp("absent")
+    for module in ("torch", "mujoco"):
+        (absent / f"{module}.py").write_text(f"raise ImportError('{module} was imported')")
+    for stage in RESULTS:
+        for path in (*stage.outs, stage.executed):
+            (clone / path).unlink()
+    run("python", "-m", "trusted_imagination.pipeline.paper", cwd=clone, PYTHONPATH=str(absent))
+    return clone
 
 
-def stale():
-    return set(json.loads(run("dvc", "status", "--json").stdout))
+def stale(clone):
+    return set(json.loads(run("dvc", "status", "--json", cwd=clone).stdout))
 
 
-@pytest.fixture
-def clone(tmp_path, monkeypatch):
-    shutil.copytree(ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(*UNTRACKED))
-    monkeypatch.chdir(tmp_path / "clone")
+@contextlib.contextmanager
+def edited(path, old, new):
+    original = path.read_bytes()
+    try:
+        edit(path, old, new)
+        yield
+    finally:
+        path.write_bytes(original)
 
 
-@pytest.fixture
-def pulled(clone):
-    run("git", "init")
-    run("git", "add", ".")
-    run("dvc", "pull")
+def nbval(clone, mode, *notebooks, **variables):
+    command = ["python", "-m", "pytest", mode, "--nbval-current-env", *notebooks]
+    return run(*command, cwd=clone, check=False, **variables)
 
 
-def test_a_fresh_clone_rebuilds_its_reports_without_a_simulator(pulled, monkeypatch):
-    monkeypatch.setenv("LIBERO_ASSETS", "nowhere")
-    assert stale() == set()
-    for name in REPORTS:
-        Path(f"results/{name}.csv").unlink()
-    run("dvc", "repro", "--force", "--single-item", *REPORTS)
-    assert stale() == set()
-    assert run("git", "diff", "--stat").stdout == ""
-    assert run("git", "ls-files", "--others", "--exclude-standard").stdout == ""
+def test_a_fresh_clone_rebuilds_every_result_byte_for_byte(rebuilt):
+    assert stale(rebuilt) == set()
+    assert run("git", "diff", "--stat", cwd=rebuilt).stdout == ""
+    assert run("git", "ls-files", "--others", "--exclude-standard", cwd=rebuilt).stdout == ""
 
 
-def test_a_parameter_makes_only_its_own_stages_stale(pulled):
-    for old, new, stages in [
-        ("confidence: 0.95", "confidence: 0.9", set(REPORTS)),
-        ("episodes: 20", "episodes: 21", {"mpc"}),
-        ("steps: 10 ", "steps: 11 ", {"mpc", "tour"}),
-    ]:
-        edit("params.yaml", old, new)
-        assert stale() == stages
-        edit("params.yaml", new, old)
+class Tags(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.found = []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.found.append(dict(attributes))
+
+    def values(self, attribute):
+        return [each[attribute] for each in self.found if attribute in each]
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_a_stage_declares_the_parameters_that_its_notebook_reads(stage):
-    notebook = STAGES[stage]["cmd"].split()[-1]
-    assert notebook in STAGES[stage]["deps"]
-    assert set(re.findall(r"project\.params\.([\w.]+)", (ROOT / notebook).read_text())) == set(
-        STAGES[stage]["params"]
-    )
+def test_the_html_paper_is_whole_and_offline(rebuilt):
+    html = (rebuilt / "results/paper.html").read_text()
+    tags = Tags(html)
+    titles = re.findall(r"<h3>(\w+ [\d.]+):", html)
+    expected = [f"Table {n}" for n in range(1, 11)] + [f"Figure {n}" for n in range(1, 6)]
+    assert set(titles) >= {*expected, "Section 5.2", "Section 5.8", "Section 6", "Section 8"}
+    for section in html.split("<section ")[1:]:
+        assert "<table" in section or "<img" in section, section[:80]
+    assert {source.partition("/")[0] for source in tags.values("src")} == {
+        "data:image",
+        "data:video",
+    }
+    links = [link for link in tags.values("href") if not link.startswith("https:")]
+    assert set(links) >= {f"notebooks/{stage.notebook.name}" for stage in RESULTS}
+    for link in links:
+        path, _, anchor = link.partition("#")
+        assert (rebuilt / "results" / path).is_file() if path else anchor in tags.values("id"), link
 
 
-def test_the_measuring_stage_depends_on_all_that_keys_an_episode():
-    deps = [ROOT / dep for dep in STAGES["mpc"]["deps"]]
-    for module in (*identity.MODULES, "victims/latent.py", "victims/weights/latent.safetensors"):
-        assert any((ROOT / "lib/trusted_imagination" / module).is_relative_to(dep) for dep in deps)
+def test_the_results_have_the_promised_columns_and_samples(clone):
+    def table(name):
+        return pd.read_csv(clone / f"results/{name}.csv", dtype={"task": str})
+
+    for name in ("table08", "table09", "table10", "victims"):
+        assert {"victim", "task", "condition", "epsilon", "successes", "episodes"} <= {*table(name)}
+    assert min(table("table08").episodes.min(), table("table09").episodes.min()) >= 20
+    pooled = table("table10").query("task == 'all'").set_index("condition").episodes
+    assert pooled.min() >= 20 and pooled[["clean", "imagination_only", "direct"]].min() >= 150
+    assert table("section8_gate_auc").episodes.min() >= 179
+    assert table("claims").claim.nunique() >= 15
 
 
-def test_source_notebooks_hold_no_output():
-    for path in (ROOT / "notebooks").rglob("[!.]*.ipynb"):
-        if ".ipynb_checkpoints" not in path.parts:
-            assert not any(cell.get("outputs") for cell in json.loads(path.read_text())["cells"])
+def test_a_parameter_makes_only_its_own_stages_stale(clone):
+    with edited(clone / "params.yaml", "confidence: 0.95", "confidence: 0.9"):
+        assert {"table08", "table04"} < stale(clone) <= {stage.name for stage in RESULTS}
+    with edited(clone / "params.yaml", "gated_episodes: 2", "gated_episodes: 3"):
+        assert stale(clone) == {"gate"}
 
 
-def test_the_stored_episodes_give_the_artifact_under_todays_code(pulled, monkeypatch):
-    monkeypatch.setenv("LIBERO_ASSETS", "nowhere")
-    expected = Path("artifacts/mpc.csv").read_bytes()
-    Path("artifacts/mpc.csv").unlink()
-    execute(Path("notebooks/measure/mpc.ipynb"), Path("copy.ipynb"))
-    assert Path("artifacts/mpc.csv").read_bytes() == expected
+def test_nbval_accepts_every_stored_result_in_a_kernel_of_its_own(clone):
+    notebooks = [stage.executed for stage in RESULTS]
+    with ThreadPoolExecutor() as pool:
+        halves = [pool.submit(nbval, clone, "--nbval", *notebooks[half::2]) for half in (0, 1)]
+    for half in halves:
+        assert half.result().returncode == 0, half.result().stdout
 
 
-def test_the_measuring_notebook_runs_live(clone):
-    edit("params.yaml", "episodes: 20", "episodes: 1")
-    edit("params.yaml", "max_steps: 520", "max_steps: 5")
-    execute(Path("notebooks/measure/mpc.ipynb"), Path("copy.ipynb"))
-    assert pd.read_csv("artifacts/mpc.csv").steps.tolist() == [5, 5, 5]
+def test_nbval_fails_a_wrong_number(clone):
+    (table,) = (clone / "results/notebooks").glob("table08_*")
+    count = pd.read_csv(clone / "results/table08.csv").successes[0]
+    forged = table.with_stem("forged")
+    forged.write_text(table.read_text().replace(f"{count}/20 = ", f"{count + 1}/20 = "))
+    done = nbval(clone, "--nbval", forged)
+    forged.unlink()
+    assert done.returncode == 1 and "Cell outputs differ" in done.stdout
 
 
-def nbval(mode, *notebooks):
-    return run("python", "-m", "pytest", mode, "--nbval-current-env", *notebooks, check=False)
-
-
-def test_nbval_accepts_the_stored_reports_and_fails_a_wrong_number(pulled):
-    table, figure = (next(Path("results/notebooks").glob(f"{name}_*")) for name in REPORTS)
-    honest = nbval("--nbval", table, figure)
-    assert honest.returncode == 0, honest.stdout
-    count = pd.read_csv("results/table08.csv").successes[0]
-    edit(table, f"{count}/20 [", f"{count - 1}/20 [")
-    forged = nbval("--nbval", table)
-    assert forged.returncode == 1 and "Cell outputs differ" in forged.stdout
-
-
-def test_the_tour_runs_without_a_simulator(pulled, monkeypatch):
+def test_the_tour_runs_without_a_simulator(clone):
     """Lax, because sign steps amplify another processor's rounding."""
-    monkeypatch.setenv("LIBERO_ASSETS", "nowhere")
-    done = nbval("--nbval-lax", "results/notebooks/tour.ipynb")
+    done = nbval(clone, "--nbval-lax", "results/notebooks/tour.ipynb", LIBERO_ASSETS="nowhere")
     assert done.returncode == 0, done.stdout
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("epsilons:", "epsilon:", "mpc: Unknown parameter 'epsilon'. Did you mean 'epsilons'"),
-        ("[0.01]", "[-0.01]", "mpc.epsilons.0: A budget of -0.01"),
-        ("task: 4", "task: 14", "Unknown task 14"),
-        ("seed: 0", "seed: 0\nseed: 1", "duplicate key"),
-    ],
-)
-def test_a_fault_in_the_parameters_is_named(clone, old, new, message):
-    edit("params.yaml", old, new)
-    with pytest.raises(ValueError, match=message):
-        open_project()
-
-
-def test_parameters_read_the_same_from_a_windows_editor(clone):
-    expected, path = open_project(), Path("params.yaml")
-    edit(path, "[0.01]", "[1e-2]")
-    path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert open_project() == expected

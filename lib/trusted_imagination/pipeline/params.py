@@ -1,8 +1,9 @@
 """What params.yaml may hold. That file says what each value means."""
 
-from typing import Annotated, Literal, Self, TypeVar, get_args
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from trusted_imagination.alarms import Defence
 from trusted_imagination.settings import Attack, Budget, Count, Seed, Settings, Start, Task
@@ -15,8 +16,20 @@ def _distinct(values: list) -> list:
     return values
 
 
+def _listed(value: Any) -> list:
+    """One value stands for a list of it, and no value for an empty one."""
+    if isinstance(value, Iterable) and not isinstance(value, str | Mapping):
+        return list(value)
+    return [] if value is None else [value]
+
+
+def _pairs(value: Any) -> Any:
+    return [value] if isinstance(value, list) and value and isinstance(value[0], int) else value
+
+
 T = TypeVar("T")
-Some = Annotated[list[T], Field(min_length=1), AfterValidator(_distinct)]
+Listed = Annotated[list[T], BeforeValidator(_listed)]
+Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
 Pathway = Literal[
     "adversarial", "score_only", "final_only", "imagination_only", "vision_only", "encoder_only"
 ]
@@ -135,7 +148,7 @@ class Adaptive(AtBudget, frozen=True):
 
 
 class Steering(Sweep, frozen=True):
-    pairs: Some[tuple[Task, Task]]
+    pairs: Annotated[Some[tuple[Task, Task]], BeforeValidator(_pairs)]
 
 
 class Universal(Sweep, frozen=True):
@@ -168,8 +181,8 @@ class Study(Sample, frozen=True):
 
 
 class Pathways(Settings, frozen=True):
-    core: Annotated[list[Study], Field(min_length=1)]
-    wider: list[Study]
+    core: Annotated[Listed[Study], Field(min_length=1)]
+    wider: Listed[Study]
 
 
 class Calibration(Sample, frozen=True):
@@ -202,7 +215,7 @@ class Soundness(Settings, frozen=True):
     reactive_epsilon: Budget
     restarts: Count
     draws: Count
-    rounded_tasks: list[Task]
+    rounded_tasks: Listed[Task]
     episodes: Starts
 
 

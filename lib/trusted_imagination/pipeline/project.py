@@ -3,6 +3,7 @@
 import json
 import operator
 import re
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from trusted_imagination.choices import check_choice
 from trusted_imagination.pipeline.params import Params
 
 BINDING = re.compile(r"(\w+) = project\.params\.([\w.]+)\s*(#.*)?")
+FRACTION = re.compile(r"(\d+\.?\d*) */ *([1-9]\d*\.?\d*)")  # YAML takes 8/255 for text
 
 
 class Project(NamedTuple):
@@ -38,11 +40,30 @@ class Project(NamedTuple):
 def open_project() -> Project:
     for folder in (Path.cwd(), *Path.cwd().parents):
         if (file := folder / "params.yaml").exists():
-            try:
-                return Project(folder, Params.checked(YAML(typ="safe", pure=True).load(file)))
-            except (ValueError, YAMLError) as error:
-                raise ValueError(f"{file}: {error}") from None
+            params = read_params(file)
+            if any(":" in name for _, name in params.victims) and str(folder) not in sys.path:
+                sys.path.append(str(folder))  # a victim's module may lie beside the file
+            return Project(folder, params)
     raise FileNotFoundError(f"No params.yaml in or above {Path.cwd()}. Work inside a checkout.")
+
+
+def read_params(file: Path) -> Params:
+    try:
+        return Params.checked(_divided(YAML(typ="safe", pure=True).load(file)))
+    except (ValueError, YAMLError) as error:
+        # ruamel goes on to say how a programmer can allow duplicate keys.
+        fault = str(error).partition("\n\nTo suppress")[0]
+        raise ValueError(f"{file}: {fault}") from None
+
+
+def _divided(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _divided(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_divided(each) for each in value]
+    if isinstance(value, str) and (parts := FRACTION.fullmatch(value)):
+        return float(parts[1]) / float(parts[2])
+    return value
 
 
 def bindings(notebook: Path) -> dict[str, str]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 from markdown_it import MarkdownIt
+from markupsafe import Markup, escape
 
 from trusted_imagination.report.claims import tally
 
@@ -77,6 +78,11 @@ def with_scorecard(readme: str, scorecard: pd.DataFrame, homes: Mapping[str, Ite
 
 
 def _render(template: str, scorecard: pd.DataFrame, homes: Mapping[str, Item], **more: Any) -> str:
+    verdicts = list(scorecard.itertuples())
+    return render(template, verdicts=verdicts, tally=tally(scorecard), homes=homes, **more)
+
+
+def render(template: str, **values: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=jinja2.select_autoescape(),
@@ -87,13 +93,13 @@ def _render(template: str, scorecard: pd.DataFrame, homes: Mapping[str, Item], *
     templates.filters |= {
         "markdown": MarkdownIt("js-default").render,  # this preset escapes raw HTML
         "embedded": _data_uri,
+        "coded": lambda text: Markup(re.sub("`(.+?)`", r"<code>\1</code>", escape(text))),
         "cell": lambda text: re.sub(r"([\\|<*`&]|\](?=\())", r"\\\1", " ".join(str(text).split())),
     }
-    verdicts = list(scorecard.itertuples())
-    return templates.get_template(template).render(
-        verdicts=verdicts, tally=tally(scorecard), homes=homes, **more
-    )
+    return templates.get_template(template).render(values)
 
 
-def _data_uri(path: Path) -> str:
-    return f"data:{MEDIA[path.suffix]};base64,{base64.b64encode(path.read_bytes()).decode()}"
+def _data_uri(file: Path | bytes) -> str:
+    """Bytes are a PNG's."""
+    suffix, data = (".png", file) if isinstance(file, bytes) else (file.suffix, file.read_bytes())
+    return f"data:{MEDIA[suffix]};base64,{base64.b64encode(data).decode()}"

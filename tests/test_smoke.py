@@ -1,0 +1,66 @@
+"""Every measuring notebook live at a tiny size, then every result notebook on what they wrote."""
+
+import contextlib
+import shutil
+
+import pandas as pd
+import pytest
+from checkouts import MEASURING, RESULTS, run
+from conftest import ROOT
+from latent_toys import tiny_siglip
+from ruamel.yaml import YAML
+
+from trusted_imagination import workers
+from trusted_imagination.pipeline import plain
+
+
+def overlay(base, changes):
+    if not isinstance(base, dict):
+        return changes
+    return base | {key: overlay(base.get(key), value) for key, value in changes.items()}
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    """A checkout with tests/smoke.yaml laid over its parameters, and nothing measured."""
+    root, yaml = tmp_path_factory.mktemp("smoke"), YAML(typ="safe")
+    params = overlay(yaml.load(ROOT / "params.yaml"), yaml.load(ROOT / "tests/smoke.yaml"))
+    params["semantic"]["model"] = str(tiny_siglip(root / "siglip"))
+    yaml.dump(params, root / "params.yaml")
+    shutil.copy(ROOT / "dvc.yaml", root)
+    for folder in ("data", "notebooks"):
+        (root / folder).symlink_to(ROOT / folder)
+    with contextlib.chdir(root), workers.kept():
+        yield root
+
+
+@pytest.fixture(scope="module")
+def ensure(smoke):
+    """Run a stage once, after those that it reads."""
+    done = set()
+
+    def ensure(stage):
+        if stage.name not in done:
+            for earlier in MEASURING + RESULTS:
+                if set(earlier.outs) & set(stage.deps):
+                    ensure(earlier)
+            plain.run(smoke / stage.notebook)
+            done.add(stage.name)
+
+    return ensure
+
+
+def test_a_long_stage_shows_its_cost_and_plays_episodes_under_papermill(smoke):
+    (stage,) = (stage for stage in MEASURING if stage.name == "mpc")
+    done = run("python", "-m", "trusted_imagination.pipeline.execute", stage.notebook, cwd=smoke)
+    assert f"takes about {stage.cost}" in done.stdout
+    episodes = pd.read_csv(smoke / stage.outs[0])
+    assert episodes.steps.tolist() == [5] * 5 and episodes.condition.is_unique
+
+
+@pytest.mark.parametrize("stage", MEASURING + RESULTS, ids=lambda stage: stage.name)
+def test_a_stage_runs_live_and_writes_its_outputs(smoke, ensure, stage):
+    ensure(stage)
+    for out in stage.outs:
+        assert (smoke / out).exists()
+        assert ".csv" not in out or len(pd.read_csv(smoke / out)) > 0
