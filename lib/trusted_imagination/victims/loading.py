@@ -1,6 +1,7 @@
 """Load a victim by its name, and save the reference ones."""
 
 import json
+import pkgutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,9 +43,14 @@ def load_victim(
 
     `weights` replaces a reference victim's shipped file, or a published victim's checkpoint: a hub
     name or a folder, which may also follow the name, as in `lingbot-va@folder`. `options` go to
-    a published victim's adapter.
+    a published victim's adapter. `package.module:name` names a victim of your own, or a class or
+    function that makes one. That is given `options`, and `weights` and `training_seed` if set.
     """
     model = name.partition(AT)[0] if isinstance(name, str) else name
+    if isinstance(model, str) and ":" in model:
+        given = {"weights": weights, "training_seed": training_seed}
+        victim = _imported(name, {key: value for key, value in given.items() if value} | options)
+        return victim.requires_grad_(False).eval().to(device or best_device())
     check_choice("victim", model, [*VICTIMS, *ADAPTERS])
     if model in ADAPTERS:
         if training_seed:
@@ -78,6 +84,28 @@ def training_seeds(name: str) -> list[int]:
     """Those whose weights ship. A victim that is not ours has none."""
     parts = (path.stem.rpartition("-seed") for path in WEIGHTS.glob("*.safetensors"))
     return sorted(int(seed) for victim, _, seed in parts if victim == name)
+
+
+def _imported(path: str, options: dict[str, Any]) -> Victim:
+    try:
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(
+            f"`{path}` cannot be imported: {error}. Write `package.module:name`, for a module "
+            "that is installed or lies beside params.yaml."
+        ) from error
+    if isinstance(found, torch.nn.Module) and options:
+        raise ValueError(f"`{path}` is already made, so it cannot take {', '.join(options)}.")
+    if callable(found) and not isinstance(found, torch.nn.Module):
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # a random layer is then alike in every stage
+            found = found(**options)
+    if not isinstance(found, Victim):
+        raise TypeError(
+            f"`{path}` gives a {type(found).__name__}. Subclass `ti.Victim`, or use `ti.wrap`."
+        )
+    found.name = path  # results are looked up by the name in params.yaml
+    return found
 
 
 def best_device() -> str:
