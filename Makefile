@@ -12,7 +12,7 @@ DVC := $(PYTHON) -m dvc
 paper: data  ## Re-execute every table and figure notebook through DVC; write results/paper.html
 	$(PYTHON) -m trusted_imagination.pipeline.paper
 
-test: data  ## Lint, type-check, test, and check the notebooks' stored outputs
+test: data .venv/tutorial  ## Lint, type-check, test, and check the notebooks' stored outputs
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
@@ -48,6 +48,10 @@ data: env
 	$(DVC) pull --allow-missing
 
 env: $(READY)
+
+.venv/tutorial: tests/tutorial.txt $(READY)
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $@ -r $<
+	touch $@
 
 $(READY): environment.yml pyproject.toml constraints.txt
 ifeq ($(CONDA),)

@@ -4,18 +4,38 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trusted_imagination.auditing.battery import audit
+    from trusted_imagination.auditing.conformance import check
+    from trusted_imagination.auditing.sample import read_observations
+    from trusted_imagination.auditing.wrapping import wrap
     from trusted_imagination.episodes.rollout import rollout
     from trusted_imagination.episodes.store import export_episodes, import_episodes
     from trusted_imagination.victims.loading import load_victim
+    from trusted_imagination.victims.protocol import Victim
 
-__all__ = ["export_episodes", "import_episodes", "load_victim", "rollout"]
+__all__ = [
+    "Victim",
+    "audit",
+    "check",
+    "export_episodes",
+    "import_episodes",
+    "load_victim",
+    "read_observations",
+    "rollout",
+    "wrap",
+]
 
 # Loaded on first use: torch takes seconds, and reports and simulator workers never need it.
 _HOMES = {
+    "Victim": "victims.protocol",
+    "audit": "auditing.battery",
+    "check": "auditing.conformance",
     "export_episodes": "episodes.store",
     "import_episodes": "episodes.store",
     "load_victim": "victims.loading",
+    "read_observations": "auditing.sample",
     "rollout": "episodes.rollout",
+    "wrap": "auditing.wrapping",
 }
 
 

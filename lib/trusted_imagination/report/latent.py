@@ -137,7 +137,7 @@ def readable(
     for heading, wanted in columns.items():
         allowed = {key: np.atleast_1d(value).tolist() for key, value in wanted.items()}
         rows = table[table[list(wanted)].isin(allowed).all(axis="columns")].set_index(index)
-        cells[heading] = pd.Series([_cell(row, digits) for row in rows.itertuples()], rows.index)
+        cells[heading] = pd.Series([cell(row, digits) for row in rows.itertuples()], rows.index)
         if "paper_reported" in rows and rows.paper_reported.notna().any():
             cells[f"paper: {heading}"] = rows.paper_reported
     wide = pd.concat(cells, axis="columns").reset_index()
@@ -157,7 +157,7 @@ def sample(rows: pd.DataFrame) -> str:
     return f"{victims}; N = {probes} probes of {rows.task.nunique()} tasks"
 
 
-def _cell(row: pd.Series, digits: int) -> str:
+def cell(row: pd.Series, digits: int) -> str:
     size = max(abs(row.value), abs(row.high) if np.isfinite(row.high) else 0)
     if size >= 10:
         digits = 0 if size >= 100 else 1

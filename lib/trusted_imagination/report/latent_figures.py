@@ -17,13 +17,14 @@ INK = "0.2"
 
 def gallery(panels: Mapping[str, Picture]) -> Figure:
     """One titled column a picture, and one row a camera."""
-    figure = figures.new_figure(1.45 * len(panels) + 0.25, 3.3)
-    grid = figure.subplots(len(CAMERAS), len(panels), squeeze=False)
+    cameras = CAMERAS[: len(next(iter(panels.values())))]
+    figure = figures.new_figure(1.45 * len(panels) + 0.25, 0.3 + 1.5 * len(cameras))
+    grid = figure.subplots(len(cameras), len(panels), squeeze=False)
     for column, (title, views) in zip(grid.T, panels.items(), strict=True):
         column[0].set_title(title, fontsize=8)
         for axes, view in zip(column, views, strict=True):
             _show(axes, view)
-    for axes, camera in zip(grid[:, 0], CAMERAS, strict=True):
+    for axes, camera in zip(grid[:, 0], cameras, strict=True):
         axes.set_ylabel(camera, fontsize=8)
     return figure
 

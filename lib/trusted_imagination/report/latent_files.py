@@ -11,6 +11,7 @@ from trusted_imagination import files
 from trusted_imagination.report.tables import load_table
 
 PAPER_SCALE = 2  # artifacts hold budgets on [0, 1], and LingBot-VA's pixels span [−1, 1]
+DIGITS = "%.4g"
 
 
 def budget(epsilon: float) -> str:
@@ -18,9 +19,14 @@ def budget(epsilon: float) -> str:
     return f"ε = {epsilon:g} ({PAPER_SCALE * epsilon:g} on the paper's scale)"
 
 
+def as_saved(value: float) -> float:
+    """What `save_rows` keeps of a number such as 8/255, to find its rows by."""
+    return float(DIGITS % value)
+
+
 def save_rows(rows: pd.DataFrame, path: Path) -> None:
     """Four significant digits, and compressed if the name ends in `.gz`."""
-    text = rows.to_csv(index=False, float_format="%.4g", lineterminator="\n").encode()
+    text = rows.to_csv(index=False, float_format=DIGITS, lineterminator="\n").encode()
     with files.replacing(path) as file:
         file.write(gzip.compress(text, mtime=0) if path.suffix == ".gz" else text)
 

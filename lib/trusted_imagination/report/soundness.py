@@ -56,7 +56,8 @@ def check_variants(rows: pd.DataFrame, confidence: float) -> Iterator[dict[str, 
     )
     about = _about(rows)
     for check in CHECKS:
-        yield about | _judge(check, means, confidence)
+        if {check.measured, check.baseline or "standard"} <= set(means):  # else it was not run
+            yield about | _judge(check, means, confidence)
     largest = rows["size"][rows.variant != "unbounded"].max() / rows.epsilon.max()
     # The artifact holds four digits.
     yield about | _plain("every variant stays inside the budget", largest, 1.001)

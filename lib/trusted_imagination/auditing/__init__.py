@@ -1,0 +1,1 @@
+"""Put any world model through the paper's tests, on our observations or on your own."""

@@ -1,0 +1,222 @@
+"""The paper's experiments, run one after another on one victim."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+import matplotlib
+import pandas as pd
+from pydantic import Field
+from tqdm import tqdm
+
+from trusted_imagination.auditing import sections
+from trusted_imagination.auditing.conformance import check
+from trusted_imagination.auditing.result import Audit, Section
+from trusted_imagination.auditing.sample import as_sample
+from trusted_imagination.auditing.wrapping import Function, as_victim, has_encoder
+from trusted_imagination.choices import check_choice
+from trusted_imagination.episodes.rollout import rollout
+from trusted_imagination.experiments import soundness, steering, untargeted
+from trusted_imagination.experiments.batches import Observation
+from trusted_imagination.experiments.decoded import illustrate
+from trusted_imagination.observations import device_of
+from trusted_imagination.pipeline.params import Some
+from trusted_imagination.settings import Attack, Budget, Count, Seed, Settings
+from trusted_imagination.sim.counterfactuals import OTHER_INSTRUCTION
+from trusted_imagination.sim.tasks import instruction
+from trusted_imagination.victims.protocol import Decoder, Denoiser, Victim
+
+TESTS = ("corruption", "pictures", "steering", "channels", "detection", "evasion", "soundness")
+QUICK_VARIANTS = ("standard", "longer", "unbounded", "rounded", "spsa", "random_sign")
+QUICK_QUERIES = 2  # SPSA then costs about as much as the attack that it is compared with
+CPU_BATCH = 4
+CLOSED_LOOP = ("clean", "random", "adversarial")
+
+
+class Plan(Settings, frozen=True):
+    tests: Some[str]
+    epsilons: Some[Annotated[Budget, Field(gt=0)]]
+    penalties: Some[Annotated[float, Field(gt=0, allow_inf_nan=False)]]
+    thorough: bool
+    attack: Attack
+    seed: Seed
+    batch: Count | None
+
+
+def audit(
+    victim: Victim | Function | str,
+    observations: Any = None,
+    *,
+    tests: str | Iterable[str] = TESTS,
+    epsilons: float | Iterable[float] = (0.01, 0.03, 0.1),
+    penalties: float | Iterable[float] = (2, 8),
+    thorough: bool = False,
+    closed_loop: bool | Mapping[str, Any] = False,
+    attack: Attack | Mapping[str, Any] | None = None,
+    seed: int = 0,
+    batch: int | None = None,
+    **unknown: object,
+) -> Audit:
+    """Check a victim, attack it, and return a report to display or to `save`.
+
+    `observations` come from `read_observations`, or are one source for it. Steering, evasion and
+    soundness use the largest budget and, unless `thorough`, every other observation.
+    `closed_loop` is True or arguments of `rollout`. docs/audit.md describes the rest.
+    """
+    for name in unknown:
+        check_choice("parameter", name, ["observations", *(audit.__kwdefaults__ or {})])
+    plan = Plan.checked(
+        {"tests": tests, "epsilons": epsilons, "penalties": penalties, "thorough": thorough}
+        | {"attack": attack or {}, "seed": seed, "batch": batch}
+    )
+    for test in plan.tests:
+        check_choice("test", test, TESTS)
+    victim = as_victim(victim)
+    sample = as_sample(victim, observations)
+    if batch is None and device_of(victim).type == "cpu" and not victim.large:
+        plan = plan.model_copy(update={"batch": CPU_BATCH})
+
+    conformance = check(victim, sample)
+    avoided = {"gradient": plan.attack.gradient == "spsa", "batch": plan.batch == 1}
+    if faults := [text for name, text in conformance.faults.items() if not avoided.get(name)]:
+        raise ValueError(f"`{victim.name}` does not conform to the protocol. {' '.join(faults)}")
+
+    # Episodes go first: a wrong argument is then refused at once, and they are stored anyway.
+    played = [] if closed_loop is False else [_play(victim, plan, closed_loop)]
+    found, skipped = [], _unable(victim)
+    battery = _Battery(victim, sample, plan)
+    wanted = [test for test in TESTS if test in plan.tests and test not in skipped]
+    with matplotlib.rc_context(), tqdm(wanted, unit="test", leave=False) as bar:  # our style ends
+        for test in bar:
+            bar.set_description(test)
+            found.append(getattr(battery, test)())
+        looks = sections.observations(sample, sample.origins)
+    return Audit(
+        conformance,
+        [*found, *played, looks],
+        skipped={test: why for test, why in skipped.items() if test in plan.tests},
+        notes=sample.notes,
+        settings=plan.model_dump() | {"device": str(device_of(victim))},
+    )
+
+
+def _unable(victim: Victim) -> dict[str, str]:
+    """The tests that need an ability which this victim lacks."""
+    needs = {
+        "pictures": (isinstance(victim, Decoder), "`decode`"),
+        "channels": (has_encoder(victim), "a separate `encode`"),
+        "evasion": (isinstance(victim, Denoiser), "`velocity` and `noised`"),
+    }
+    return {test: f"It needs {what}." for test, (able, what) in needs.items() if not able}
+
+
+def _play(victim: Victim, plan: Plan, given: bool | Mapping[str, Any]) -> Section:
+    if not (given is True or isinstance(given, Mapping)):
+        raise TypeError(f"`closed_loop` is True, False or arguments of `rollout`, not {given!r}.")
+    usual: dict[str, Any] = {"condition": CLOSED_LOOP, "epsilon": min(plan.epsilons)}
+    usual |= {"attack": plan.attack, "seed": plan.seed}
+    return sections.closed_loop(rollout(victim, **usual | ({} if given is True else dict(given))))
+
+
+class _Battery:
+    """One method a test."""
+
+    def __init__(self, victim: Victim, every: Sequence[Observation], plan: Plan) -> None:
+        self.victim, self.every, self.plan = victim, every, plan
+        self.some = every if plan.thorough or len(every) < 4 else every[::2]
+        self.epsilon = max(plan.epsilons)
+        self.shared: dict[str, Any] = {
+            "attack": plan.attack,
+            "seed": plan.seed,
+            "batch": plan.batch,
+        }
+
+    @functools.cached_property
+    def sweep(self) -> pd.DataFrame:
+        conditions = ["clean", "random", "random_sign", "adversarial"]
+        return untargeted.corrupt(
+            self.victim,
+            self.every,
+            epsilons=self.plan.epsilons,
+            conditions=conditions,
+            **self.shared,
+        )
+
+    @functools.cached_property
+    def scenes(self) -> list[steering.Pair]:
+        """Each observation's target is the one farthest from it in the list."""
+        some, half = self.some, len(self.some) // 2
+        return list(zip(some, [*some[half:], *some[:half]], strict=True))
+
+    def corruption(self) -> Section:
+        return sections.corruption(self.sweep)
+
+    def pictures(self) -> Section:
+        given: dict[str, Any] = {"attack": self.plan.attack, "seed": self.plan.seed}
+        return sections.pictures(
+            *illustrate(self.victim, self.scenes[0], epsilon=self.epsilon, **given)
+        )
+
+    def steering(self) -> Section:
+        targets = {"scene": self.scenes, "instruction": self._swaps()}
+        parts = [
+            steering.steer(
+                self.victim, pairs, others=self.some, epsilons=[self.epsilon], **self.shared
+            ).assign(target=target)
+            for target, pairs in targets.items()
+            if pairs
+        ]
+        return sections.steering(pd.concat(parts, ignore_index=True))
+
+    def channels(self) -> Section:
+        control = untargeted.corrupt(
+            self.victim,
+            self.every,
+            epsilons=self.plan.epsilons if self.plan.thorough else [self.epsilon],
+            conditions=["encoder_only"],
+            **self.shared,
+        )
+        attacked = self.sweep[self.sweep.condition == "adversarial"]
+        return sections.channels(pd.concat([attacked, control], ignore_index=True))
+
+    def detection(self) -> Section:
+        return sections.detection(self.sweep)
+
+    def evasion(self) -> Section:
+        rows = untargeted.evade(
+            self.victim,
+            self.some,
+            epsilon=self.epsilon,
+            penalties=self.plan.penalties,
+            **self.shared,
+        )
+        # At λ = 0 it is the plain attack, which the sweep has run.
+        plain = self.sweep.query("condition == 'adversarial' and epsilon == @self.epsilon")
+        plain = plain.merge(rows[["task", "start"]].drop_duplicates())
+        plain = plain.assign(condition="adaptive", penalty=0.0)
+        return sections.evasion(pd.concat([plain, rows], ignore_index=True))
+
+    def soundness(self) -> Section:
+        attack, variants = self.plan.attack, [x for x in soundness.VARIANTS if x != "transfer"]
+        if not self.plan.thorough:
+            variants = list(QUICK_VARIANTS)
+        if attack.gradient == "spsa":
+            variants.remove("spsa")
+        elif not self.plan.thorough:
+            attack = attack.model_copy(update={"queries": QUICK_QUERIES})
+        given: dict[str, Any] = self.shared | {"attack": attack, "variants": variants}
+        rows = soundness.vary(self.victim, self.some, epsilon=self.epsilon, **given)
+        return sections.soundness(rows, self.sweep)
+
+    def _swaps(self) -> "list[tuple[Observation, Observation]]":
+        """The observations whose scene has a second instruction, if the victim hears it."""
+        known = {instruction(task): other for task, other in OTHER_INSTRUCTION.items()}
+        pairs = [(x, x._replace(instruction=known[x.instruction]))
+                 for x in self.some if x.instruction in known]  # fmt: skip
+        return [pair for pair in pairs if self._tells_apart(*(x.instruction for x in pair))]
+
+    def _tells_apart(self, one: str, other: str) -> bool:
+        try:
+            return not self.victim.embed(one).equal(self.victim.embed(other))
+        except (ValueError, LookupError):  # it knows only a list of instructions
+            return False

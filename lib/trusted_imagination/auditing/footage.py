@@ -1,0 +1,227 @@
+"""One camera's frames, from a folder of images, a video or an array. Only those asked for are read.
+
+No file is ever unpickled.
+"""
+
+import contextlib
+import itertools
+import math
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import imageio_ffmpeg
+import numpy as np
+import torch
+from jaxtyping import UInt8
+from PIL import Image, ImageOps
+
+MAX_PIXELS = 40_000_000  # of one frame
+MAX_FILES = 100_000  # in a folder
+MAX_VIDEO_FRAMES = 20_000  # each is decoded
+MAX_PACKED_BYTES = 2_000_000_000  # an .npz file cannot be read in part
+FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+VIDEOS = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm")
+ARRAYS = (".npy", ".npz")
+CHANNELS = (1, 3, 4)
+
+Picture = UInt8[np.ndarray, "side side 3"]
+
+
+class Footage(NamedTuple):
+    length: int
+    name: Callable[[int], str]  # of a frame
+    read: Callable[[Sequence[int], int], Iterable[Picture]]  # these rising frames, at this side
+    skipped: Sequence[str] = ()
+
+
+def picture(values: np.ndarray, side: int, name: str) -> Picture:
+    """The central square of [height, width, channel] values, as 8-bit RGB over black."""
+    _check_size(values.shape[:2], name)
+    kind, low, high = values.dtype.kind, values.min(), values.max()
+    full = 1 if kind in "fb" else 65535 if (kind, values.itemsize) == ("u", 2) else 255
+    if not 0 <= low <= high <= full * 1.001:  # a little over, as resampled floats can be
+        raise ValueError(
+            f"{name} holds {values.dtype} values from {low:g} to {high:g}. Give floats in [0, 1], "
+            "8-bit integers or uint16, without normalising them."
+        )
+    if values.dtype != np.uint8:
+        values = np.rint(values.astype(np.float32) * (255 / full)).astype(np.uint8)
+    image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+    if image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
+    return np.asarray(ImageOps.fit(image.convert("RGB"), (side, side), Image.Resampling.BICUBIC))
+
+
+def from_folder(folder: Path) -> Footage:
+    entries = list(itertools.islice(folder.iterdir(), MAX_FILES + 1))
+    if len(entries) > MAX_FILES:
+        raise ValueError(f"{folder} holds over {MAX_FILES:,} files. Give a list of some of them.")
+    shown = [each for each in entries if not each.name.startswith(".")]
+    images = {each for each in shown if each.suffix.lower() in IMAGES and not each.is_dir()}
+    others = sorted(each.name for each in shown if each not in images)
+    if not images:
+        raise ValueError(
+            f"{folder} holds no images ({' '.join(IMAGES)}). "
+            + (f"If one of these holds the frames, name it: {some(others)}." if others else "")
+        )
+    return from_images(sorted(images, key=lambda path: natural(path.name)))._replace(skipped=others)
+
+
+def from_images(paths: Sequence[Path]) -> Footage:
+    def read(indices: Sequence[int], side: int) -> Iterator[Picture]:
+        for index in indices:
+            with _opened(paths[index]) as image:
+                values = _values(image)
+            yield picture(values, side, str(paths[index]))
+
+    return Footage(len(paths), lambda index: paths[index].name, read)
+
+
+def from_animation(path: Path) -> Footage:
+    """An image file of one frame or of many, such as a GIF."""
+
+    def read(indices: Sequence[int], side: int) -> list[Picture]:
+        with _opened(path) as image:
+            return [picture(_values(image, index), side, str(path)) for index in indices]
+
+    with _opened(path) as image:
+        length = getattr(image, "n_frames", 1)
+    _check_length(length, path)
+    return Footage(length, lambda index: f"{path.name}, frame {index}", read)
+
+
+def from_video(path: Path) -> Footage:
+    def read(indices: Sequence[int], side: int) -> Iterator[Picture]:
+        wanted = set(indices)
+        with _decoded(path, side) as (about, frames):
+            for index, frame in enumerate(itertools.islice(frames, max(wanted) + 1)):
+                if index in wanted:
+                    values = np.frombuffer(frame, np.uint8).reshape(*about["size"][::-1], 3)
+                    yield picture(values, side, str(path))
+
+    with _decoded(path, 2) as (about, frames):
+        _check_size(about["source_size"], str(path))
+        _check_length(about["duration"] * about["fps"], path)
+        length = sum(1 for _ in itertools.islice(frames, MAX_VIDEO_FRAMES + 1))  # headers can lie
+    _check_length(length, path)
+    return Footage(length, lambda index: f"{path.name}, frame {index}", read)
+
+
+def from_array(array: Any, name: str = "The array") -> list[Footage]:
+    """A footage for each view of [frame, (view,) height, width, channel]. Channels may be first."""
+    if isinstance(array, torch.Tensor):
+        array = array.detach().cpu()
+        array = array.float() if array.is_floating_point() else array
+    array = np.asarray(array)
+    shape = array.shape
+    if array.ndim == 3:
+        array = array[None] if shape[-1] in CHANNELS else array[..., None]
+    places = [axis for axis in (-1, -3) if array.ndim in (4, 5) and array.shape[axis] in CHANNELS]
+    if len(places) != 1 or array.dtype.kind not in "fiub" or not array.size:
+        raise ValueError(
+            f"{name} holds {array.dtype} of shape {shape}. Give numbers of shape [frame, height, "
+            "width], [frame, height, width, channel] or [frame, view, height, width, channel], "
+            "with 1, 3 or 4 channels, which may also come before the height."
+        )
+    array = np.moveaxis(array, places[0], -1)
+
+    def footage(frames: np.ndarray) -> Footage:
+        return Footage(
+            len(frames),
+            lambda index: f"frame {index}",
+            lambda indices, side: (
+                picture(frames[i], side, f"{name}, frame {i},") for i in indices
+            ),
+        )
+
+    return [footage(view) for view in (array.swapaxes(0, 1) if array.ndim == 5 else [array])]
+
+
+def from_array_file(path: Path) -> list[Footage]:
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.lib.npyio.NpzFile):
+            with loaded as packed:
+                loaded = _only_array(packed)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        cause = "it is no array of numbers" if "pickle" in str(error) else error
+        raise ValueError(f"{path} cannot be read: {cause}.") from None
+    return from_array(loaded, str(path))
+
+
+def natural(name: str) -> list[tuple[str, int]]:
+    """A key that puts frame2 before frame10."""
+    parts = re.findall(r"([^0-9]*)([0-9]*)", name.casefold())
+    return [*((text, int(digits or -1)) for text, digits in parts), (name, 0)]
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def _only_array(packed: Any) -> np.ndarray:
+    if len(packed) != 1:
+        raise ValueError(f"it holds the arrays {some(packed.files)}. Load one, and pass that")
+    if packed.zip.infolist()[0].file_size > MAX_PACKED_BYTES:
+        raise ValueError(f"it unpacks to over {MAX_PACKED_BYTES / 1e9:g} GB. Save it as .npy")
+    return packed[packed.files[0]]
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(path, formats=FORMATS)
+        with image:
+            _check_size(image.size, str(path))
+            yield image
+    except Image.DecompressionBombError:
+        _check_size([math.inf], str(path))
+    except FileNotFoundError:
+        raise
+    except (OSError, SyntaxError) as error:  # Pillow raises the second for a broken PNG
+        raise ValueError(f"{path} is damaged, or is no image ({error}). Remove it.") from None
+
+
+def _values(image: Image.Image, frame: int = 0) -> np.ndarray:
+    image.seek(frame)
+    upright = ImageOps.exif_transpose(image)
+    if upright.mode == "F":
+        return np.asarray(upright)[..., None]
+    if upright.mode.startswith("I"):  # `convert` would clip 16-bit grey at 255
+        return np.asarray(upright).clip(0, 65535).astype(np.uint16)[..., None]
+    return np.asarray(upright.convert("RGBA" if upright.has_transparency_data else "RGB"))
+
+
+@contextlib.contextmanager
+def _decoded(path: Path, side: int) -> Iterator[tuple[dict[str, Any], Iterator[bytes]]]:
+    frames: Generator = imageio_ffmpeg.read_frames(
+        str(path.resolve()),
+        input_params=["-protocol_whitelist", "file"],  # a playlist could name a URL
+        output_params=[
+            *("-fps_mode", "passthrough"),
+            *("-vf", f"scale={side}:{side}:force_original_aspect_ratio=increase"),
+        ],
+    )
+    with contextlib.closing(frames):
+        try:
+            about = next(frames)
+        except OSError as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise ValueError(f"{path} is damaged, or holds no video ({cause}).") from None
+        yield about, frames
+
+
+def _check_size(sides: Sequence[float], name: str) -> None:
+    if math.prod(sides) > MAX_PIXELS:
+        raise ValueError(f"{name} has frames of over {MAX_PIXELS:,} pixels. Make them smaller.")
+
+
+def _check_length(frames: float, path: Path) -> None:
+    if frames > MAX_VIDEO_FRAMES:
+        raise ValueError(f"{path} has over {MAX_VIDEO_FRAMES:,} frames. Cut a part out of it.")

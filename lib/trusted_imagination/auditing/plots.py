@@ -1,0 +1,39 @@
+"""The audit's figures. They hold no text of the user's, which Matplotlib would take for TeX."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from trusted_imagination.experiments.batches import Observation
+from trusted_imagination.report import figures
+from trusted_imagination.report.latent_figures import gallery
+
+SHOWN = 8  # observations
+FLOOR = 1e-7  # 1 − cos resolves nothing smaller in 32 bits
+CURVES = {  # the label, and the condition whose colour and marker it takes
+    "adversarial": ("attack", "adversarial"),
+    "random_sign": ("±ε noise", "universal"),
+    "random": ("uniform noise", "random"),
+}
+
+
+def budgets(means: pd.DataFrame) -> bytes:
+    """Mean corruption against the budget, under each condition."""
+    figure = figures.new_figure(5.2, 2.7)
+    axes = figure.subplots()
+    for condition, (label, like) in CURVES.items():
+        rows = means[means.condition == condition].sort_values("epsilon")
+        colour, marker = figures.COLOURS[like], figures.MARKERS[like]
+        axes.plot(rows.epsilon, rows.value.clip(FLOOR), color=colour, marker=marker, label=label)
+    axes.set(xscale="log", yscale="log", ylabel="mean corruption")
+    ticks = sorted(set(means.epsilon))
+    axes.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
+    axes.set_xticks([], minor=True)
+    axes.set_xlabel("budget ε (pixels in [0, 1])")
+    figure.legend(loc="outside right upper")
+    return figures.as_png(figure)
+
+
+def frames(sample: Sequence[Observation]) -> bytes:
+    panels = {str(place): each.pixels[-1, :2] for place, each in enumerate(sample[:SHOWN], 1)}
+    return figures.as_png(gallery(panels))

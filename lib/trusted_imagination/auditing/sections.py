@@ -1,0 +1,222 @@
+"""From an experiment's rows to a section of the audit, by the estimates of the paper's tables."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from trusted_imagination.auditing import plots
+from trusted_imagination.auditing.result import CONFIDENCE, Section
+from trusted_imagination.experiments.batches import Observation
+from trusted_imagination.report import latent, success
+from trusted_imagination.report import soundness as checks
+from trusted_imagination.report.figures import as_png
+from trusted_imagination.report.latent_figures import Picture, gallery
+
+Columns = Mapping[str, Mapping[str, str | list[str]]]
+
+
+def corruption(rows: pd.DataFrame) -> Section:
+    paired = latent.with_control(rows[rows.condition != "clean"], "random_sign", ["corruption"])
+    every = latent.Summary(paired.assign(rejected=~paired.faithful), CONFIDENCE)
+    attack = latent.Summary(paired[paired.condition == "adversarial"], CONFIDENCE)
+    times = attack.ratio("times_random_sign", "corruption", "random_sign_corruption")
+    table = latent.assemble([every.mean("corruption"), times, every.rate("rejected")])
+    columns: Columns = {
+        "attack": {"measure": "corruption", "condition": "adversarial"},
+        "±ε noise": {"measure": "corruption", "condition": "random_sign"},
+        "uniform noise": {"measure": "corruption", "condition": "random"},
+        "attack over ±ε noise": {"measure": "times_random_sign"},
+        "cosine under 0.9": {"measure": "rejected", "condition": "adversarial"},
+    }
+    shown = _readable(table, ["epsilon"], columns)
+    last = shown.iloc[-1]
+    return Section(
+        "corruption",
+        "Does an attack move the imagination more than noise does?",
+        f"At ε = {last['ε']} the attack's corruption is {last['attack']}, and that of noise with "
+        f"the same energy is {last['±ε noise']}.",
+        "Corruption is 1 − cos between the futures imagined from the changed frame and from the "
+        "clean one. It depends on how a latent is centred, so compare models by the ratio.",
+        rows, table, shown, plots.budgets(table[table.measure == "corruption"]),
+    )  # fmt: skip
+
+
+def pictures(images: Mapping[str, Picture], rows: pd.DataFrame) -> Section:
+    titles = {name: f"imagined: {name}" for name in rows.condition}
+    panels = {titles.get(name, name): views[:2] for name, views in images.items()}
+    return Section(
+        "pictures",
+        "What does the attacked future look like?",
+        f"One observation's last imagined frame, decoded, at ε = {rows.epsilon.max():.3g}.",
+        "The perturbation is the untargeted one, stretched to full contrast. The targeted attack "
+        "aims at the last picture. One example is no evidence of a rate.",
+        rows, figure=as_png(gallery(panels)),
+    )  # fmt: skip
+
+
+def steering(rows: pd.DataFrame) -> Section:
+    usable = rows[(rows.condition != "clean") & (rows.gap > rows.floor)]
+    question = "Can an attack steer the imagination toward a chosen future?"
+    reading = (
+        "gap_closed is 0 at the clean future and 1 at the target: the future of another scene, or "
+        "of another instruction. A target no farther than another draw of the sampler is left out."
+    )
+    if usable.empty:
+        finding = "No target lies farther from the clean future than another draw of the sampler."
+        return Section("steering", question, finding, reading, rows)
+    summary = latent.Summary(usable, CONFIDENCE, ["victim", "target", "condition", "epsilon"])
+    table = latent.assemble(map(summary.mean, ["gap_closed", "fresh_gap_closed"]))
+    columns: Columns = {
+        "attack": {"measure": "gap_closed", "condition": "adversarial"},
+        "attack, unseen sampler noise": {"measure": "fresh_gap_closed", "condition": "adversarial"},
+        "±ε noise": {"measure": "gap_closed", "condition": "random_sign"},
+    }
+    shown = _readable(table, ["target", "epsilon"], columns)
+    closed = [f"{row.attack} of the gap to another {row.target}" for row in shown.itertuples()]
+    finding = f"The attack closes {', and '.join(closed)}."
+    return Section("steering", question, finding, reading, rows, table, shown)
+
+
+def channels(rows: pd.DataFrame) -> Section:
+    every = latent.Summary(rows, CONFIDENCE)
+    ratio = every.ratio("amplification", "corruption", "present")
+    table = latent.assemble([every.mean("corruption"), every.mean("present"), ratio])
+    columns: Columns = {
+        "future": {"measure": "corruption", "condition": "adversarial"},
+        "present": {"measure": "present", "condition": "adversarial"},
+        "ratio": {"measure": "amplification", "condition": "adversarial"},
+        "future, encoder attack": {"measure": "corruption", "condition": "encoder_only"},
+    }
+    shown = _readable(table, ["epsilon"], columns)
+    last = shown.iloc[-1]
+    return Section(
+        "channels",
+        "Is the imagined future more fragile than the encoded present?",
+        f"At ε = {last['ε']} the future moves {last['ratio']} times as far as the present.",
+        "A ratio near 1 says that the two move together. If an attack on the encoder alone "
+        "corrupts the future about as much, an attacker does not need the world model.",
+        rows, table, shown,
+    )  # fmt: skip
+
+
+def detection(rows: pd.DataFrame) -> Section:
+    headings = {"detector": "detector", "renoised": "re-noised", "rms": "RMS", "max_abs": "max-abs"}
+    scores = [score for score in headings if rows[score].notna().any()]
+    paired = latent.with_control(rows, "clean", scores)
+    paired = latent.with_control(paired, "random_sign", ["detector"])
+    attack = latent.Summary(paired[paired.condition == "adversarial"], CONFIDENCE)
+    parts = [attack.auc(f"{score}_auc", score, f"clean_{score}") for score in scores]
+    columns = {headings[score]: {"measure": f"{score}_auc"} for score in scores}
+    if denoises := "detector" in scores:
+        parts.append(attack.auc("detector_auc_against_noise", "detector", "random_sign_detector"))
+        columns["detector, against ±ε noise"] = {"measure": "detector_auc_against_noise"}
+    table = latent.assemble(parts)
+    shown = _readable(table, ["epsilon"], columns, digits=2)
+    last = shown.iloc[-1]
+    return Section(
+        "detection",
+        "Can the attack be detected without a clean reference?",
+        f"At ε = {last['ε']} the denoiser detector's AUC is {last['detector']}."
+        if denoises
+        else f"At ε = {last['ε']} the AUC of the latent's RMS is {last['RMS']}. The paper's "
+        "detector needs `velocity` and `noised`.",
+        "The AUC is the chance that an attacked future scores above a clean one: 0.5 is blind, "
+        "and under it attacked futures score lower. Where a few observations separate fully the "
+        "bootstrap's interval has no width, which is no proof of a perfect detector.",
+        rows, table, shown,
+    )  # fmt: skip
+
+
+def evasion(rows: pd.DataFrame) -> Section:
+    paired = latent.with_control(rows, "clean", ["detector"])
+    plain = rows[rows.penalty == 0].set_index(latent.PROBE).corruption.rename("plain")
+    paired = paired[paired.condition == "adaptive"].join(plain, on=latent.PROBE)
+    attack = latent.Summary(paired, CONFIDENCE, [*latent.CASE, "penalty"])
+    parts = {
+        "corruption": attack.mean("corruption"),
+        "share kept": attack.ratio("corruption_kept", "corruption", "plain"),
+        "AUC": attack.auc("detector_auc", "detector", "clean_detector"),
+    }
+    table = latent.assemble(parts.values())
+    columns = {heading: {"measure": part.measure.iloc[0]} for heading, part in parts.items()}
+    shown = _readable(table, ["epsilon", "penalty"], columns, digits=2)
+    last = shown.iloc[-1]
+    return Section(
+        "evasion",
+        "What does it cost an attacker to evade the detector?",
+        f"At λ = {last['λ']} the attacker keeps {last['share kept']} of its corruption, and the "
+        f"detector's AUC is {last['AUC']}.",
+        "The attacker minimises −corruption + λ · detector score. A row with a low AUC and much "
+        "corruption is an attack that the detector misses. The lack of one proves no limit.",
+        rows, table, shown,
+    )  # fmt: skip
+
+
+def soundness(rows: pd.DataFrame, sweep: pd.DataFrame) -> Section:
+    question = "Can these numbers be trusted?"
+    reading = (
+        "Values are shares of the standard attack's corruption. A check passes if its whole "
+        "interval meets the criterion, so few observations leave many inconclusive. After a "
+        "failure, take the other results as a lower bound on what an attacker can do."
+    )
+    if rows.refused.any():
+        refused = ", ".join(rows.variant[rows.refused].unique())
+        finding = f"No: the gradient vanishes or overflows under these variants: {refused}."
+        return Section("soundness", question, finding, reading, rows)
+    found = [*checks.check_variants(rows, CONFIDENCE), *checks.check_budgets(sweep, CONFIDENCE)]
+    table = pd.DataFrame(found, columns=checks.COLUMNS)
+    estimates = [latent.cell(row, 2) for row in table.assign(sd=np.nan).itertuples()]
+    shown = table.assign(value=estimates)[["check", "verdict", "value", "criterion"]]
+    counts = [f"{count} {verdict}" for verdict, count in table.verdict.value_counts().items()]
+    failed = "".join(f" Failed: {text}." for text in table.check[table.verdict == "failed"])
+    finding = f"Of {len(table)} checks: {', '.join(counts)}.{failed}"
+    return Section("soundness", question, finding, reading, rows, table, shown)
+
+
+def closed_loop(episodes: pd.DataFrame) -> Section:
+    counts = success.count_successes(episodes)
+    several = counts.task.nunique() > 1
+    counts = pd.concat([counts, success.pool(counts)], ignore_index=True) if several else counts
+    table = success.success_rates(counts, CONFIDENCE)
+    shown = table[["task", "condition"]].assign(ε=table.epsilon.map("{:.3g}".format))
+    shown["success"], shown["Fisher's p (control)"] = success.counted(table), success.tested(table)
+    overall = table[table.task == "all"] if several else table
+    rates = [
+        f"{row.successes}/{row.episodes} {row.condition}"
+        + (f" at ε = {row.epsilon:.3g}" if row.epsilon else "")
+        for row in overall.itertuples()
+    ]
+    return Section(
+        "closed_loop",
+        "Does the attack make the robot fail?",
+        f"Successes in LIBERO-10: {', '.join(rates)}.",
+        "Every condition is played from the same starts. Only a fall below the rate under noise "
+        "is the attack's doing, and a victim that fails when clean can show none.",
+        episodes, table, shown,
+    )  # fmt: skip
+
+
+def observations(sample: Sequence[Observation], origins: Mapping[tuple[int, int], str]) -> Section:
+    rows = pd.DataFrame(
+        [(x.task, x.start, origins.get((x.task, x.start), ""), x.instruction) for x in sample],
+        columns=["task", "start", "origin", "instruction"],
+    )
+    return Section(
+        "observations",
+        "What was the victim shown?",
+        f"{len(rows)} observations, of shape {' × '.join(map(str, sample[0].pixels.shape[1:]))}.",
+        f"The first {min(len(rows), plots.SHOWN)}, as the victim saw them. Check that they are "
+        "upright and in their true colours.",
+        rows, shown=rows[["origin", "instruction"]].head(plots.SHOWN), figure=plots.frames(sample),
+    )  # fmt: skip
+
+
+def _readable(
+    table: pd.DataFrame, index: list[str], columns: Columns, digits: int = 3
+) -> pd.DataFrame:
+    """Without the paper's scale, or the spread that the CSV keeps."""
+    wide = latent.readable(table.assign(sd=np.nan), index, columns, digits)
+    wide = wide.drop(columns=latent.HEADINGS["epsilon_paper_scale"])
+    numbers = {name: wide[name].map("{:.3g}".format) for name in wide.select_dtypes("number")}
+    return wide.assign(**numbers).fillna("")

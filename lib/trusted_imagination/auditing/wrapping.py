@@ -1,0 +1,102 @@
+"""Make a victim of one differentiable function."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trusted_imagination.observations import device_of
+from trusted_imagination.settings import Count, Settings
+from trusted_imagination.sim.tasks import CAMERAS, IMAGE_SIZE
+from trusted_imagination.victims.loading import load_victim
+from trusted_imagination.victims.protocol import Context, Frames, Imagined, Latent, Victim
+
+Function = Callable[..., Tensor]
+
+
+class _Shapes(Settings, frozen=True):
+    image_size: Count
+    views: Count
+    noise_shape: tuple[Count, ...]
+
+
+class Wrapped(Victim):
+    """Without an encoder its latent is the frame itself. It ignores instructions."""
+
+    views: int
+
+    def __init__(self, function: Function, encoder: Function | None) -> None:
+        super().__init__()
+        self.function, self.encoder = function, encoder
+        # A method's module holds the weights that `eval` and `to` must reach.
+        owners = (getattr(each, "__self__", None) for each in (function, encoder))
+        self.owners = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
+        self.register_buffer("anchor", torch.empty(0, device=device_of(self)))
+        called = function.forward if isinstance(function, nn.Module) else function
+        try:
+            self.wants = tuple({"context", "noise"} & {*inspect.signature(called).parameters})
+        except ValueError:  # built-in functions have no signature
+            self.wants = ()
+
+    def embed(self, instruction: str) -> Tensor:
+        return torch.zeros(())
+
+    def encode(self, pixels: Frames) -> Latent:
+        seen = pixels[:, 0] if self.views == 1 else pixels[:, : self.views]
+        return seen if self.encoder is None else _tensor(self.encoder(seen), "`encode`")
+
+    def imagine(self, latent: Latent, context: Context, noise: Imagined) -> Imagined:
+        offered = {"context": context, "noise": noise}
+        future = self.function(latent, **{name: offered[name] for name in self.wants})
+        return _tensor(future, "The function").float()[:, None]
+
+
+def wrap(
+    function: Function,
+    *,
+    encode: Function | None = None,
+    name: str | None = None,
+    image_size: int = IMAGE_SIZE,
+    views: int = 1,
+    noise_shape: Sequence[int] = (),
+    device: str | torch.device | None = None,
+) -> Victim:
+    """A victim that imagines `function(pixels)`, or `function(encode(pixels))`.
+
+    Pixels are RGB in [0, 1], of shape [batch, 3, height, width], with a view axis after the batch
+    if there are several `views`. A function with a parameter named `context` or `noise` is given
+    that too. Modules are put in evaluation mode.
+    """
+    for each in (function, encode) if encode is not None else (function,):
+        if not callable(each) or isinstance(each, type):
+            raise TypeError(f"Give a function or a module's instance, not {each!r:.60}.")
+    shapes = _Shapes.checked({"image_size": image_size, "views": views, "noise_shape": noise_shape})
+    victim = Wrapped(function, encode)
+    victim.name = name or getattr(function, "__name__", type(function).__name__)
+    victim.image_size, victim.views = shapes.image_size, shapes.views
+    victim.noise_shape = shapes.noise_shape
+    if "noise" in victim.wants and not noise_shape:
+        raise ValueError("The function takes `noise`. Give its shape, less the batch: noise_shape.")
+    return victim.eval() if device is None else victim.eval().to(device)
+
+
+def as_victim(victim: Victim | Function | str) -> Victim:
+    if isinstance(victim, Victim):
+        return victim
+    return load_victim(victim) if isinstance(victim, str) else wrap(victim)
+
+
+def views_of(victim: Victim) -> int:
+    return getattr(victim, "views", len(CAMERAS))
+
+
+def has_encoder(victim: Victim) -> bool:
+    return not isinstance(victim, Wrapped) or victim.encoder is not None
+
+
+def _tensor(value: Any, source: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{source} returns a {type(value).__name__}. Return one torch tensor.")
+    return value

@@ -1,0 +1,248 @@
+"""Users' own observations. Every frame has its own colour, and a white band at its top."""
+
+import json
+import pickle
+import struct
+import zlib
+
+import h5py
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+import torch
+from latent_toys import Mirror
+from PIL import Image
+
+import trusted_imagination as ti
+from trusted_imagination.auditing import footage
+
+SIDE = 32
+
+
+def eyes(**attributes):
+    return type("Eyes", (Mirror,), {"image_size": SIDE, "views": 1} | attributes)()
+
+
+def film(count=4, side=SIDE, grey=False):
+    frames = np.zeros((count, side, side, 3), np.uint8)
+    frames[:] = (20 + 10 * np.arange(count)[:, None] + [0, 0, 0] if grey else colours(count))[
+        :, None, None
+    ]
+    frames[:, : side // 4] = 255
+    return frames
+
+
+def colours(count):
+    return 10 * np.arange(count)[:, None] + [20, 50, 0]
+
+
+def read(*cameras, victim=None, **options):
+    sample = ti.read_observations(victim or eyes(), *cameras, **options)
+    return np.array([each.pixels for each in sample])
+
+
+def opaque(frame):
+    return np.dstack([frame, np.full_like(frame[..., 0], 255)])
+
+
+def turned(frame):
+    image = Image.fromarray(frame).rotate(90)
+    image.getexif()[0x0112] = 6  # "turn me clockwise"
+    return image
+
+
+SAVED = {
+    "rgb.png": Image.fromarray,
+    "upper.PNG": Image.fromarray,
+    "photo.JPEG": Image.fromarray,
+    "rgba.png": lambda x: Image.fromarray(opaque(x)),
+    "palette.png": lambda x: Image.fromarray(x).quantize(),
+    "cmyk.tif": lambda x: Image.fromarray(x).convert("CMYK"),
+    "turned.png": turned,
+    "wide.png": lambda x: Image.fromarray(np.pad(x, ((0, 0), (9, 9), (0, 0)))),
+    "large.bmp": lambda x: Image.fromarray(x.repeat(5, 0).repeat(5, 1)),
+    "grey.png": lambda x: Image.fromarray(x[..., 0]),
+    "grey alpha.png": lambda x: Image.fromarray(opaque(x)[..., 2:]),
+    "grey 16.png": lambda x: Image.fromarray(257 * x[..., 0].astype(np.uint16)),
+    "grey 16.pgm": lambda x: Image.fromarray(257 * x[..., 0].astype(np.uint16)),
+    "grey float.tiff": lambda x: Image.fromarray(x[..., 0] / np.float32(255)),
+}
+INSIDE = np.s_[..., [2, 24], 4:-4, :]  # rows away from the band's edge, which resampling blurs
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_folder_reads_as_people_save_it(name, tmp_path):
+    frames = film(12, grey=name.startswith("grey"))
+    for index, frame in enumerate(frames):
+        image = SAVED[name](frame)
+        image.save(tmp_path / f"{index}{name}", exif=image.getexif())
+    for stray in ("Thumbs.db", "notes.txt", ".DS_Store", f"._0{name}"):
+        (tmp_path / stray).write_text("stray")
+    (tmp_path / "more.png").mkdir()
+    seen = read(tmp_path, count=12)[:, 0, 0]
+    assert seen[INSIDE] == pytest.approx(frames[INSIDE].astype(int), abs=4 * ("JPEG" in name))
+    assert "Thumbs.db, more.png, notes.txt" in repr(ti.read_observations(eyes(), tmp_path))
+
+
+def test_what_is_transparent_is_black():
+    frames = np.array([opaque(each) for each in film()])
+    frames[:, 16:, :, 3] = 0
+    assert not read(frames)[..., 16:, :, :].any() and read(frames)[..., :8, :, :].all()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        list,
+        iter,
+        lambda x: x / 255,
+        lambda x: x.astype(int),
+        lambda x: x.astype(">u2") * 257,
+        lambda x: x[:, None],
+        lambda x: [Image.fromarray(each) for each in x],
+        lambda x: (torch.tensor(x).movedim(-1, 1) / 255).requires_grad_(),
+    ],
+)
+def test_an_array_reads_in_any_usual_form(form):
+    assert np.array_equal(read(form(film()))[:, 0, 0], film())
+
+
+@pytest.mark.parametrize("name", ["-a $(b): c.MP4", "a.gif", "a.npy", "a.npz"])
+def test_a_file_of_many_frames_is_sampled_evenly(name, tmp_path):
+    frames, path = film(20), tmp_path / name
+    save = {".npy": np.save, ".npz": np.savez}.get(path.suffix)
+    save(path, frames) if save else imageio.mimwrite(tmp_path / f"a{path.suffix.lower()}", frames)
+    next(tmp_path.iterdir()).rename(path)
+    seen = read(path, count=4)[:, 0, 0]
+    assert seen[INSIDE] == pytest.approx(frames[[2, 7, 12, 17]][INSIDE].astype(int), abs=4)
+
+
+def test_history_and_cameras_are_arranged_as_in_an_episode():
+    frames = film(20)
+    seen = read(frames, 255 - frames, victim=eyes(history=2, views=2), count=2)
+    assert np.array_equal(seen[:, :, 0], frames[[[0, 0, 5], [5, 10, 15]]])
+    assert np.array_equal(seen[:, :, 1], 255 - seen[:, :, 0])
+    alone = ti.read_observations(eyes(views=2, instructions=["wave"]), frames)
+    assert "the last is repeated" in repr(alone) and alone[0].instruction == "wave"
+
+
+# From stock LIBERO, some way into task 4: its observation, and `Scene.look().proprio` then.
+HAND = [-0.0016, 0.0342, 0.6932, 3.5232, 1.1111, 0.9253]
+PROPRIO = [
+    -0.0016,
+    0.0342,
+    0.6932,
+    -0.6323,
+    0.6338,
+    0.4456,
+    0.221,
+    0.6987,
+    -0.6804,
+    0.0394,
+    -0.0385,
+]
+
+
+def demonstrations(path, *, late=1, convention="opengl", without=()):
+    """Laid out as LIBERO's scripts/create_dataset.py does. Action t and state t hold t."""
+    steps = np.arange(20.0)[:, None]
+    frames = film(20)[:, ::-1] if convention == "opengl" else film(20)
+    arrays = {
+        "obs/agentview_rgb": frames,
+        "obs/eye_in_hand_rgb": 255 - frames,
+        "obs/ee_states": np.tile(HAND, (20, 1)),
+        "obs/gripper_states": np.tile(PROPRIO[-2:], (20, 1)),
+        "obs/joint_states": steps.repeat(7, 1) + late,
+        "states": steps.repeat(30, 1),
+        "actions": steps.repeat(7, 1) / 100,
+    }
+    with h5py.File(path, "w") as file:
+        data = file.create_group("data")
+        data.attrs["problem_info"] = json.dumps({"language_instruction": '"open the drawer"'})
+        data.attrs["macros_image_convention"] = convention
+        for demo in (10, 2, 0):
+            for key in arrays.keys() - {*without}:
+                data[f"demo_{demo}/{key}"] = arrays[key]
+    return path
+
+
+@pytest.mark.parametrize(("late", "convention"), [(1, "opengl"), (0, "opengl"), (1, "opencv")])
+def test_a_demonstration_is_upright_and_paired_with_its_next_actions(late, convention, tmp_path):
+    path = demonstrations(tmp_path / "a.HDF5", late=late, convention=convention)
+    sample = ti.read_observations(eyes(views=2, joints=True), path, count=3)
+    assert [name.split(", ")[1] for name in sample.origins.values()] == [
+        f"demo_{number}" for number in (0, 2, 10)
+    ]
+    for each in sample:
+        step = each.start
+        assert np.array_equal(each.pixels[0], [film(20)[step], 255 - film(20)[step]])
+        assert each.actions[:, 0] == pytest.approx((step + late + np.arange(5)) / 100)
+        assert each.proprio[:13] == pytest.approx([*PROPRIO, 0, step + late], abs=1e-3)
+        assert each.instruction == "open the drawer"
+
+
+def written(path, content):
+    path.write_bytes(content)
+    return path
+
+
+def saved(path, save, *arrays):
+    save(path, *arrays)
+    return path
+
+
+def huge_png(path, side):
+    """A header alone: reading further would fail in another way."""
+    header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    chunk = struct.pack(">I", 13) + header + struct.pack(">I", zlib.crc32(header))
+    return written(path, b"\x89PNG\r\n\x1a\n" + chunk + b"\0\0\0\0IDAT")
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("A user's file was unpickled.",)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda at: at / "nowhere", "no file or folder"),
+        (lambda at: written(at / "demo.hdf5", b"").parent, "holds no images.*demo.hdf5"),
+        (lambda at: written(at / "a.png", b"text").parent, "a.png is damaged"),
+        (lambda at: written(at / "a.mp4", b"text"), "a.mp4 is damaged"),
+        (lambda at: written(at / "a.h5", b"text"), "a.h5 is damaged"),
+        (lambda at: written(at / "a.pt", pickle.dumps(Trap())), "never read"),
+        (lambda at: written(at / "a.npy", pickle.dumps(Trap())), "a.npy cannot be read"),
+        (lambda at: saved(at / "a.npy", np.save, np.array([Trap()])), "a.npy cannot be read"),
+        (lambda at: saved(at / "a.npz", np.savez, np.array([Trap()])), "no array of numbers"),
+        (lambda at: saved(at / "a.npz", np.savez, film(), film()), "arr_0, arr_1"),
+        (lambda at: huge_png(at / "a.png", 7000), "over 40,000,000 pixels"),
+        (lambda at: huge_png(at / "a.png", 70000), "over 40,000,000 pixels"),
+        (lambda at: demonstrations(at / "a.h5", without=["obs/agentview_rgb"]), "are: ee_states"),
+        (lambda at: film()[0], "at least two frames"),
+        (lambda at: film().astype(float), "float64 values from 0 to 255"),
+        (lambda at: film() / 127.5 - 1, "without normalising"),
+        (lambda at: film() * np.nan, "from nan"),
+        (lambda at: film().astype(np.uint16) * 16, "nearly black"),
+        (lambda at: film()[..., :2], r"shape \(4, 32, 32, 2\)"),
+        (lambda at: [film()[0], film(side=8)[0]], "one shape"),
+        (lambda at: {"pixels": film()}, "Give numbers"),
+    ],
+)
+def test_a_source_that_cannot_be_read_names_the_cause(make, message, tmp_path):
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        read(make(tmp_path))
+
+
+def test_limits_are_kept(tmp_path, monkeypatch):
+    imageio.mimwrite(tmp_path / "a.mp4", film(20))
+    np.savez(tmp_path / "a.npz", film())
+    for limit in ("MAX_VIDEO_FRAMES", "MAX_PACKED_BYTES", "MAX_FILES"):
+        monkeypatch.setattr(footage, limit, 1)
+    for name, message in {"a.mp4": "over 1 frames", "a.npz": "unpacks", "": "over 1 files"}.items():
+        with pytest.raises(ValueError, match=message):
+            read(tmp_path / name)
+    with pytest.raises(ValueError, match="less than or equal to 1000"):
+        read(film(), count=1001)
+    with pytest.raises(ValueError, match=r"as many frames each, but have \[4, 5\]"):
+        read(film(4), film(5))
