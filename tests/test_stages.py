@@ -28,9 +28,10 @@ def depends(stage, module):
     return any(path.is_relative_to(dep) for dep in stage.deps)
 
 
-def test_every_notebook_but_trainings_is_a_stage_and_holds_no_output():
+def test_every_notebook_but_trainings_and_the_tutorial_is_a_stage_and_holds_no_output():
     notebooks = [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("notebooks/measure/*.ipynb")]
-    assert sorted(notebooks) == sorted(ROOT / stage.notebook for stage in STAGES)
+    staged = [ROOT / stage.notebook for stage in STAGES]
+    assert sorted(notebooks) == sorted([*staged, ROOT / "notebooks/tutorial.ipynb"])
     for path in [*notebooks, *ROOT.glob("notebooks/train/*.ipynb")]:
         assert not any(cell.get("outputs") for cell in json.loads(path.read_text())["cells"]), path
 
