@@ -4,14 +4,20 @@ import argparse
 
 import pandas as pd
 
-from benchmarks import attack, footprint, simulator, table8
+from benchmarks import attack, footprint, lingbot, simulator, table8
 from trusted_imagination.choices import check_choice
 from trusted_imagination.episodes.identity import provenance
 from trusted_imagination.pipeline.commands import run_command
 from trusted_imagination.pipeline.project import open_project
 from trusted_imagination.report.tables import save_table
 
-GROUPS = {"simulator": simulator, "attack": attack, "footprint": footprint, "table8": table8}
+GROUPS = {
+    "simulator": simulator,
+    "attack": attack,
+    "footprint": footprint,
+    "table8": table8,
+    "lingbot": lingbot,
+}
 
 
 def main() -> None:
@@ -23,6 +29,8 @@ def main() -> None:
     path = open_project().results / "benchmarks.csv"
     for name in names:
         new = pd.DataFrame(row._asdict() | {"ratio": row.ratio} for row in GROUPS[name].measure())
+        if new.empty:  # it needs a device that this machine lacks
+            continue
         print(new.to_string(index=False, float_format="{:.3g}".format), flush=True)
         new["processor"] = provenance()["processor"]
         # Rows of other devices stay: no one host can measure them all.

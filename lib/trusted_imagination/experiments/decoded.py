@@ -53,7 +53,7 @@ def illustrate(
     rows = []
     for condition, (batch, pixels) in seen.items():
         imagined = batch.imagine(pixels)
-        pictures[condition] = _last_frame(batch, imagined)
+        pictures[condition] = _last_frame(batch, pixels, imagined)
         readings = {
             "corruption": corruption(imagined, source.clean),
             "gap_closed": gap_closed(imagined, source.clean, target.clean),
@@ -99,7 +99,8 @@ def describe(
         for condition in conditions:
             shown = some.pixels
             if condition != "real":
-                shown = _last_frame(some, some.imagine(frames(some, condition, epsilon, attack)))
+                seen = frames(some, condition, epsilon, attack)
+                shown = _last_frame(some, seen, some.imagine(seen))
             similarity = verifier.similarity(shown[:, 0])
             right = similarity.gather(1, torch.tensor(own))
             readings = {"similarity": right[:, 0], "rank": (similarity >= right).sum(dim=1)}
@@ -109,5 +110,7 @@ def describe(
     return pd.concat(rows, ignore_index=True)
 
 
-def _last_frame(batch: Batch, imagined: Imagined) -> Frames:
+def _last_frame(batch: Batch, pixels: Frames, imagined: Imagined) -> Frames:
+    if film := getattr(batch.victim, "film", None):  # its decoder needs the frames before, too
+        return film(batch.victim.encode(pixels), imagined)[:, -1]
     return cast(Decoder, batch.victim).decode(imagined[:, -1])

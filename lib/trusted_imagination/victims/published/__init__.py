@@ -1,6 +1,7 @@
 """Adapters for the paper's own models. Each is imported only when it is asked for."""
 
 import importlib
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,9 @@ def load_published(
         with torch.random.fork_rng(devices=[]):
             victim = adapter.load(checkpoint, device=device, **options)
     except ModuleNotFoundError as error:
+        newer = " under Python 3.12" * (model == "lingbot-va" and sys.version_info < (3, 12))
         raise ModuleNotFoundError(
-            f"`{model}` needs `{error.name}`. Install its extra: "
+            f"`{model}` needs `{error.name}`. Install its extra{newer}: "
             f'pip install "trusted-imagination[{model}]". See docs/published-victims.md.',
             name=error.name,
         ) from error
