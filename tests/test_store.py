@@ -1,14 +1,17 @@
+import errno
 import gzip
 import zipfile
+from pathlib import Path
 
 import pytest
-from toys import toy_episode
+from toys import Toy, toy_episode
 
 import trusted_imagination as ti
 from trusted_imagination import files
+from trusted_imagination.episodes import identity
 from trusted_imagination.episodes.records import Treatment
 from trusted_imagination.episodes.store import MAX_BYTES, Store
-from trusted_imagination.episodes.verify import rekey
+from trusted_imagination.episodes.verify import Cast, rekey
 
 
 def filled(folder, *episodes):
@@ -71,6 +74,22 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_full_device_is_named_with_the_file(tmp_path):
+    with (
+        pytest.raises(OSError, match=r"No room to write .*table.csv") as caught,
+        files.replacing(tmp_path / "table.csv"),
+    ):
+        Path("/dev/full").write_bytes(b"a row")
+    assert caught.value.errno == errno.ENOSPC
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_first_of_two_runs_to_store_an_episode_keeps_it(tmp_path):
+    store, first = Store(tmp_path), toy_episode()
+    assert store.add(first) and not store.add(first.model_copy(update={"success": False}))
+    assert list(store) == [first]
+
+
 def test_a_condition_is_keyed_by_the_settings_that_it_uses():
     def varies(condition):
         base = Treatment.of(condition, 0.01, None, 4)
@@ -94,10 +113,13 @@ def test_the_code_hash_follows_logic_and_not_prose(tmp_path):
     assert digest("def f(): return 1") != digest("def f(): return 2")
 
 
-def test_rekeying_keeps_the_episode_and_the_code_that_played_it(tmp_path):
-    store = filled(tmp_path, toy_episode())
+def test_rekeying_keeps_the_episode_and_the_code_that_played_it(tmp_path, monkeypatch):
+    old = toy_episode()
+    trial = old.trial.model_copy(update={"weights": identity.weights_digest(Toy())})
+    store = filled(tmp_path, old.model_copy(update={"trial": trial}))
     for code in ("new", "newer"):
-        rekey(store, list(store), code)
+        monkeypatch.setattr(identity, "code_digest", lambda *_, code=code: code)
+        rekey(store, list(store), Cast([Toy()]))
     (episode,) = store
     assert (episode.trial.code, episode.provenance["played_by_code"]) == ("newer", "old")
     assert episode.levels == toy_episode().levels

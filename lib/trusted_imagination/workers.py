@@ -1,38 +1,34 @@
-"""Run jobs in single-threaded worker processes, which may put questions to the driver.
-
-Workers are new interpreters. So they inherit no OpenGL state, never re-run the user's script,
-and leave the user's environment alone. With one thread each, their number changes no result.
-"""
+"""Run jobs in worker processes, which may put questions to the driver."""
 
 import contextlib
-import os
-import socket
-import subprocess
-import sys
-import traceback
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from contextvars import ContextVar
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-import cloudpickle
 import psutil
+
+from trusted_imagination.processes import Lost, Process, ask, beat, pack, tell
+from trusted_imagination.retries import Attempts
+
+__all__ = ["ask", "available", "beat", "call", "events", "kept", "ordered", "run", "tell"]
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 WORKER_BYTES = 1_500_000_000
-ONE_THREAD = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "LP_NUM_THREADS": "0",  # Mesa then draws in the calling thread
-}
 MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+TIMEOUT = 1800.0  # seconds of silence; a job may have to download the assets
+TICK = 0.5  # seconds
 
-_driver: Connection  # set in a worker
+
+class Event(NamedTuple):
+    kind: Literal["note", "result", "tick"]  # ticks let the listener act while workers are silent
+    job: Any = None
+    content: Any = None
 
 
 def available() -> int:
@@ -44,45 +40,20 @@ def available() -> int:
     return int(max(1, min(joblib.cpu_count(), memory // WORKER_BYTES)))
 
 
-class _Worker:
-    def __init__(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__} as w; w._work({theirs.fileno()})"],
-                env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C reaches the driver, which ends its workers
-            )
-        self.line = Connection(ours.detach())
-        self.group: Hashable = None
-        self.job: Any = None
-        self.busy = False
+class _Worker(Process):
+    group: Hashable = None
+    index: int | None = None  # of the job in hand
 
-    def take(self, queues: dict[Hashable, deque[Any]], team: Sequence["_Worker"]) -> None:
-        """Start a job of the same group as the last, or else of the most short-handed group."""
-        self.busy = any(queues.values())
-        if self.busy:
-            if not queues.get(self.group):
-                hands = Counter(each.group for each in team if each.busy)
-                self.group = max(queues, key=lambda group: len(queues[group]) / (1 + hands[group]))
-            self.job = queues[self.group].popleft()
-            self.line.send(("job", self.job))
-
-    def receive(self) -> tuple[str, Any]:
-        try:
-            return self.line.recv()
-        except (EOFError, ConnectionError):
-            raise RuntimeError(
-                f"A worker died (exit code {self.process.wait()}) during {self.job}. "
-                "If memory ran out, use fewer workers."
-            ) from None
-
-    def end(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        self.line.close()
+    def take(self, queues: dict[Hashable, deque[int]], team: Sequence["_Worker"]) -> int | None:
+        """Choose a job of the same group as the last, or else of the most short-handed group."""
+        if not any(queues.values()):
+            self.index = None
+            return None
+        if not queues.get(self.group):
+            hands = Counter(each.group for each in team if each.index is not None)
+            self.group = max(queues, key=lambda group: len(queues[group]) / (1 + hands[group]))
+        self.index = queues[self.group].popleft()
+        return self.index
 
 
 _idle: ContextVar[list[_Worker] | None] = ContextVar("idle", default=None)
@@ -101,57 +72,92 @@ def kept() -> Iterator[None]:
             worker.end()
 
 
-def run(
-    function: Callable[[Job], Result],
+def events(
+    function: Callable[[Job], Any],
     jobs: Sequence[Job],
     *,
     workers: int | None = None,
     group: Callable[[Job], Hashable] = lambda job: None,
     answer: Callable[[list[Any]], list[Any]] | None = None,
-    listen: Callable[[Any], object] = lambda note: None,
-) -> Generator[tuple[Job, Result], None, None]:
-    """Yield each job with its result as it ends. A job's error, or a worker's death, is raised.
+    timeout: float = TIMEOUT,
+) -> Generator[Event, None, None]:
+    """Yield each result, and each note that a job `tell`s, once. A job's error is raised at once.
 
     A worker stays with one `group` of jobs, such as a scene's, for as long as that has any.
     `answer` replies to all the questions that are waiting at once, while other workers go on.
-    `listen` receives what workers `tell`.
+    A worker that dies, or is silent for `timeout` seconds, is replaced, and its job begun again.
+    The time that it waits for an answer does not count.
     """
-    queues: dict[Hashable, deque[Job]] = defaultdict(deque)
-    for job in jobs:
-        queues[group(job)].append(job)
-    idle, team = _idle.get(), []
+    queues: dict[Hashable, deque[int]] = defaultdict(deque)
+    for number, job in enumerate(jobs):
+        queues[group(job)].append(number)
+    attempts = Attempts("If memory ran out, lower `workers`. If it was only slow, raise `timeout`.")
+    idle, shipped = _idle.get(), pack(function)
+    team: list[_Worker] = []
+
+    def employ(worker: _Worker, *, new: bool) -> None:
+        if (index := worker.take(queues, team)) is not None:
+            if new:
+                worker.prepare(shipped, timeout)
+            worker.start(jobs[index])
+
     try:
         for _ in range(min(workers or max(available(), len(idle or ())), len(jobs))):
             team.append(idle.pop() if idle else _Worker())
-        shipped = cloudpickle.dumps(("function", function))
         for worker in team:
-            worker.line.send_bytes(shipped)
-            worker.take(queues, team)
+            employ(worker, new=True)
 
-        while busy := [worker for worker in team if worker.busy]:
-            questions = {}
-            ready = wait([worker.line for worker in busy])
-            for worker in (worker for worker in busy if worker.line in ready):
-                kind, content = worker.receive()
+        while busy := {worker: worker.index for worker in team if worker.index is not None}:
+            questions, now = {}, time.monotonic()
+            ready = wait([worker.line for worker in busy], TICK)
+            for worker, index in busy.items():
+                try:
+                    if worker.line not in ready:
+                        worker.check(now)
+                        continue
+                    kind, content = worker.receive()
+                except Lost as loss:
+                    attempts.lose(index, f"A worker {loss} during {jobs[index]!s:.200}")
+                    queues[worker.group].appendleft(index)
+                    team[team.index(worker)] = successor = _Worker()
+                    successor.group = worker.group
+                    employ(successor, new=True)
+                    continue
                 if kind == "error":
                     raise content
                 if kind == "question":
-                    questions[worker.line] = content
-                elif kind == "note":
-                    listen(content)
-                else:
-                    job = worker.job
-                    worker.take(queues, team)
-                    yield job, content
+                    questions[worker] = content
+                elif kind == "note" and attempts.is_news(index):
+                    yield Event("note", jobs[index], content)
+                elif kind == "result":
+                    employ(worker, new=False)
+                    yield Event("result", jobs[index], content)
             if questions and answer:
-                for line, reply in zip(questions, answer(list(questions.values())), strict=True):
-                    line.send(reply)
+                for worker, reply in zip(questions, answer(list(questions.values())), strict=True):
+                    worker.reply(reply)
+            yield Event("tick")
     finally:
         for worker in team:
-            if idle is None or worker.busy:
+            if idle is None or worker.index is not None:
                 worker.end()
             else:
                 idle.append(worker)
+
+
+def run(
+    function: Callable[[Job], Result],
+    jobs: Sequence[Job],
+    *,
+    listen: Callable[[Any], object] = lambda note: None,
+    **options: Any,
+) -> Generator[tuple[Job, Result], None, None]:
+    """Yield each job with its result as it ends. `listen` gets the notes, and `events` the rest."""
+    with contextlib.closing(events(function, jobs, **options)) as stream:
+        for kind, job, content in stream:
+            if kind == "note":
+                listen(content)
+            elif kind == "result":
+                yield job, content
 
 
 def ordered(
@@ -169,29 +175,3 @@ def call(function: Callable[[], Result]) -> Result:
     """The result of one call in a worker."""
     ((_, result),) = run(lambda _: function(), ["its call"], workers=1)
     return result
-
-
-def ask(question: Any) -> Any:
-    _driver.send(("question", question))
-    return _driver.recv()
-
-
-def tell(note: Any) -> None:
-    _driver.send(("note", note))
-
-
-def _work(descriptor: int) -> None:
-    global _driver
-    _driver = Connection(descriptor)
-    try:
-        while True:
-            kind, content = _driver.recv()
-            if kind == "function":
-                function = content
-            else:
-                _driver.send(("result", function(content)))
-    except Exception as error:
-        error.add_note(f"In a worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
-        with contextlib.suppress(OSError):  # the driver is gone
-            _driver.send_bytes(cloudpickle.dumps(("error", error)))
-    os._exit(1)  # OpenGL's finalisers only make noise

@@ -1,38 +1,32 @@
 """Play the episodes that a store lacks, and return them all."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from trusted_imagination import workers as pool
 from trusted_imagination.alarms import Alarm
 from trusted_imagination.choices import check_choice
 from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.episodes import identity
 from trusted_imagination.episodes.agent import Agent, Pattern
-from trusted_imagination.episodes.play import Look, play
-from trusted_imagination.episodes.records import Episode, Platform, Treatment, Trial
+from trusted_imagination.episodes.host import Host, Lineup, Player, Resources
+from trusted_imagination.episodes.play import Look
+from trusted_imagination.episodes.records import Treatment, Trial
 from trusted_imagination.episodes.store import Store
-from trusted_imagination.episodes.streaming import StreamingAgent
-from trusted_imagination.observations import device_of
-from trusted_imagination.settings import Attack, Count, Settings
+from trusted_imagination.settings import Attack
 from trusted_imagination.sim.tasks import CAMERAS, MAX_STEPS, instruction
 from trusted_imagination.victims.protocol import Denoiser, Planner, Policy, Streaming, Victim
+from trusted_imagination.workers import TIMEOUT
 
-GPU_BATCH = 32
-
-
-class _Resources(Settings, frozen=True):
-    workers: Count | None
-    batch: Count | None
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def rollout(
@@ -55,6 +49,9 @@ def rollout(
     platform: str = "local",
     workers: int | None = None,
     batch: int | None = None,
+    timeout: float = TIMEOUT,
+    client: "Client | None" = None,
+    load: Callable[[], Victim] | None = None,
     watch: Callable[[Look], object] | None = None,
     traces: bool = False,
     **unknown: object,
@@ -63,11 +60,14 @@ def rollout(
 
     Each episode is stored as it ends and never played twice. All rows come from one platform:
     this machine's (`local`), a stored one's key, or `any` that holds them all, else this one.
-    docs/api.md describes every argument and column.
+    With a Dask `client`, its workers play, and `local` is their platform.
+    docs/api.md describes every argument and column, and docs/scaling.md what survives what.
     """
     for name in unknown:
         check_choice("parameter", name, rollout.__kwdefaults__ or {})
-    _Resources.checked({"workers": workers, "batch": batch})
+    resources = Resources.checked({"workers": workers, "batch": batch, "timeout": timeout})
+    if load is not None and (client is None or isinstance(load, Victim) or not callable(load)):
+        raise ValueError("`load` is a function that gives the victim to each worker of a `client`.")
     for each in (victim, surrogate) if surrogate is not None else (victim,):
         _check_policy(each)
     patterns = {} if pattern is None else as_patterns([pattern], victim)
@@ -114,14 +114,11 @@ def rollout(
     if platform == "any":
         platform = complete[0] if complete else "local"
     if platform == "local":
-        large = victim.large or (surrogate is not None and surrogate.large)
-        singly = large or device_of(victim).type == "cpu"
-        here = identity.local_platform(victim, batch or (1 if singly else GPU_BATCH))
-        platform = here.key
-        if missing := [trial for trial in trials if not kept.path(trial, platform).exists()]:
-            kind = StreamingAgent if isinstance(victim, Streaming) else Agent
-            agent = kind(victim, here.batch, surrogate, patterns)
-            _measure(agent, missing, here, kept, workers, watch)
+        lineup = Lineup(victim, surrogate, patterns)
+        with _player(lineup, resources, watch is not None, client, load) as player:
+            platform = player.platform.key
+            if missing := kept.missing(trials, platform):
+                _measure(player, missing, kept, watch)
     return pd.DataFrame([kept.get(trial, platform).row(traces=traces) for trial in trials])
 
 
@@ -171,45 +168,44 @@ def _many(name: str, value: Any) -> list[Any]:
     return values
 
 
+def _player(
+    lineup: Lineup,
+    resources: Resources,
+    watched: bool,
+    client: "Client | None",
+    load: Callable[[], Victim] | None,
+) -> contextlib.AbstractContextManager[Player]:
+    if client is None:
+        return contextlib.nullcontext(Host(lineup, resources, watched=watched))
+    try:
+        from trusted_imagination.episodes.cluster import Cluster
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            '`client` needs Dask: pip install "trusted-imagination[cluster]".', name=error.name
+        ) from error
+    return Cluster(client, lineup, resources, watched=watched, load=load).opened()
+
+
 def _measure(
-    agent: Agent,
-    trials: Sequence[Trial],
-    platform: Platform,
-    store: Store,
-    workers: int | None,
-    watch: Callable[[Look], object] | None,
+    player: Player, trials: Sequence[Trial], store: Store, watch: Callable[[Look], object] | None
 ) -> None:
-    store.folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the first episode
-    # On a CPU each worker decides for itself. Otherwise the driver decides for all, in batches.
-    large = any(each.victim.large for each in (agent, agent.surrogate) if each)  # not to be copied
-    alone = platform.device == "cpu" and platform.batch == 1 and not large
-    job = functools.partial(
-        play,
-        decide=agent if alone else pool.ask,
-        eyes=agent.eyes,
-        watched=watch is not None,
-    )
+    store.check_writable()  # fail now, not after the first episode
     # Long episodes go first, so that workers end together.
     trials = sorted(trials, key=lambda trial: trial.treatment.attack is None)
-    provenance = identity.provenance()
-    longest = sum(trial.max_steps for trial in trials)
-    with tqdm(desc=f"0/{len(trials)} episodes", total=longest, unit="step", mininterval=1) as bar:
-
-        def listen(note: tuple[Look, int]) -> None:
-            bar.update(note[1])
-            if watch:
-                watch(note[0])
-
-        finished = pool.run(
-            job,
-            trials,
-            workers=workers,
-            group=lambda trial: trial.task,
-            answer=agent.answer,
-            listen=listen,
-        )
-        with contextlib.closing(finished):  # a notebook keeps tracebacks, and with them the workers
-            for count, (trial, outcome) in enumerate(finished, 1):
-                store.put(Episode(trial=trial, platform=platform, provenance=provenance, **outcome))
-                bar.total -= trial.max_steps - len(outcome["levels"])
+    count, longest = 0, sum(trial.max_steps for trial in trials)
+    with (
+        tqdm(desc=f"0/{len(trials)} episodes", total=longest, unit="step", mininterval=1) as bar,
+        # A notebook keeps tracebacks, and with them the workers.
+        contextlib.closing(player.play(trials)) as stream,
+    ):
+        for kind, trial, content in stream:
+            if kind == "note":
+                look, steps = content
+                bar.update(steps)
+                if watch:
+                    watch(look)
+            elif kind == "result":
+                store.add(content)
+                count += 1
+                bar.total -= trial.max_steps - len(content.levels)
                 bar.set_description(f"{count}/{len(trials)} episodes", refresh=False)

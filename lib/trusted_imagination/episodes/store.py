@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -36,6 +37,27 @@ class Store:
     def put(self, episode: Episode) -> None:
         with files.replacing(self.path(episode.trial, episode.platform.key)) as file:
             file.write(gzip.compress(episode.model_dump_json().encode(), mtime=0))
+
+    def add(self, episode: Episode) -> bool:
+        """Store it and return True, unless another run or an import was first."""
+        if new := not self.path(episode.trial, episode.platform.key).exists():
+            self.put(episode)
+        return new
+
+    def missing(self, trials: Sequence[Trial], platform: str) -> list[Trial]:
+        """Those not played there. The rest are read, so that damage shows before hours of play."""
+        missing = []
+        for trial in trials:
+            try:
+                self.get(trial, platform)
+            except FileNotFoundError:
+                missing.append(trial)
+        return missing
+
+    def check_writable(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with files.writing(self.folder), tempfile.TemporaryFile(dir=self.folder) as file:
+            file.write(b"\n")
 
     def platforms(self, trials: Sequence[Trial]) -> list[str]:
         """The platforms on which all of these have been played."""
@@ -82,8 +104,4 @@ def import_episodes(archive: str | Path, *, store: str | Path | None = None) -> 
         raise ValueError(f"{archive} is damaged or not a zip file. Export it again.") from error
     if not episodes:
         raise ValueError(f"{archive} holds no episodes. Make it with `export_episodes`.")
-    target = Store(store)
-    new = [each for each in episodes if not target.path(each.trial, each.platform.key).exists()]
-    for episode in new:
-        target.put(episode)
-    return len(new)
+    return sum(map(Store(store).add, episodes))

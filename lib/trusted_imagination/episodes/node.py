@@ -1,0 +1,99 @@
+"""A Dask worker's side of a rollout: one task, which takes the victim once and plays shards."""
+
+import contextlib
+import gc
+import io
+import itertools
+import pickle
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import cloudpickle
+import distributed
+import torch
+
+from trusted_imagination import memory, workers
+from trusted_imagination.episodes import identity, sources
+from trusted_imagination.episodes.host import Host, Lineup, Resources
+from trusted_imagination.episodes.records import Trial
+from trusted_imagination.victims.loading import best_device
+from trusted_imagination.victims.protocol import Victim
+
+POLL_SECONDS = 0.1
+LARGE_WORKERS = 2  # one simulates while the other's look is decided; more only prolong episodes
+
+_turn = threading.Lock()  # two rollouts' victims may not fit on one GPU
+
+
+class Order(NamedTuple):
+    """All that a node is told besides its shards."""
+
+    lineup: Lineup  # without its victim, if there is `load`
+    load: Callable[[], Victim] | None
+    victim: str  # its `fingerprint`
+    resources: Resources
+    watched: bool
+
+    def packed(self) -> bytes:
+        file = io.BytesIO()
+        torch.save(self, file, pickle_module=cloudpickle)
+        return file.getvalue()
+
+
+def fingerprint(victim: Victim) -> str:
+    return f"{type(victim).__qualname__} `{victim.name}`, weights {identity.weights_digest(victim)}"
+
+
+def serve(
+    parcel: bytes, code: Mapping[str, str], inbox: distributed.Queue, outbox: distributed.Queue
+) -> None:
+    """Send `ready` with the platform and the capacity, play the shard that comes, and repeat."""
+    worker = distributed.get_worker()
+    key = worker.get_current_task()
+
+    def wanted() -> bool:
+        """Dask cannot interrupt a task. It marks it, when the driver cancels it or is killed."""
+        task = worker.state.tasks.get(key)
+        closing = worker.status.name.startswith("clos")
+        return task is not None and task.state == "executing" and not closing
+
+    def send(messages: Sequence[tuple[str, Any, Any]]) -> None:
+        outbox.put(pickle.dumps([(inbox.name, *each) for each in messages]))
+
+    def play(host: Host, shard: Sequence[Trial]) -> None:
+        unsent: list[workers.Event] = []  # a batch's notes go together
+        with contextlib.closing(host.play(shard)) as stream:
+            for event in itertools.takewhile(lambda _: wanted(), stream):
+                if event.kind != "tick":
+                    unsent.append(event)
+                if unsent and event.kind != "note":
+                    send(unsent)
+                    unsent = []
+
+    with _turn, workers.kept():
+        if not wanted():
+            return
+        sources.check(code)
+        host, capacity = _open(parcel, worker.state.nthreads)
+        while wanted():
+            send([("ready", None, (host.platform, capacity))])
+            while wanted() and not inbox.qsize():
+                time.sleep(POLL_SECONDS)
+            if wanted():
+                play(host, pickle.loads(inbox.get()))
+
+
+def _open(parcel: bytes, threads: int) -> tuple[Host, int]:
+    gc.collect()  # the last rollout's victim
+    with memory.explained("The victim does not fit. Give each Dask worker a GPU of its own."):
+        order = torch.load(io.BytesIO(parcel), map_location=best_device(), weights_only=False)
+        lineup = order.lineup._replace(victim=order.load()) if order.load else order.lineup
+    if order.load and (found := fingerprint(lineup.victim)) != order.victim:
+        raise ValueError(f"On a Dask worker `load` gave {found}, and the victim is {order.victim}.")
+    capacity = order.resources.workers or min(
+        LARGE_WORKERS if lineup.large else threads, workers.available()
+    )
+    resources = order.resources.model_copy(update={"workers": capacity})
+    return Host(lineup, resources, watched=order.watched), capacity
