@@ -61,6 +61,7 @@ def compare(task):
         found["pixels"].append(np.abs(view.pixels.astype(int) - stock.pixels(observation)).max())
         theirs = np.r_[observation["robot0_eef_pos"], observation["robot0_gripper_qpos"]]
         found["proprio"].append(np.abs(view.proprio[[0, 1, 2, 9, 10]] - theirs).max())
+        found["proprio"].append(np.abs(scene.joints[:7] - observation["robot0_joint_pos"]).max())
 
     def step(action, *, looking):
         env.sim.render = render if looking else lambda **_: np.zeros((128, 128, 3), np.uint8)

@@ -1,7 +1,9 @@
 """Find a published checkpoint, and refuse one that is missing, mismatched or too large."""
 
+import pickle
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -44,6 +46,19 @@ def read_tensors(paths: Iterable[Path]) -> dict[str, Tensor]:
         except SafetensorError as error:
             raise ValueError(f"{path} is damaged or cut short. Download it again.") from error
     return tensors
+
+
+def read_torch(path: Path) -> dict[str, Any]:
+    """A file from `torch.save`, if it holds nothing that could run code."""
+    try:
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
+        raise ValueError(
+            f"{path} is damaged, or holds objects besides tensors, which are never unpickled."
+        ) from error
+    if not isinstance(stored, dict):
+        raise ValueError(f"{path} does not hold named tensors.")
+    return stored
 
 
 def load_strictly(module: nn.Module, tensors: Mapping[str, Tensor], source: str | Path) -> None:
