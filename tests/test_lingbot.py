@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,10 @@ from lerobot.policies.lingbot_va.modeling_lingbot_va import LingBotVAPolicy
 from lerobot.processor.env_processor import LiberoProcessorStep
 
 import trusted_imagination as ti
-from trusted_imagination import probes, workers
+from trusted_imagination import files, probes, workers
+from trusted_imagination.auditing import conformance
 from trusted_imagination.detector import detector_score
+from trusted_imagination.episodes import identity
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.episodes.streaming import StreamingAgent
 from trusted_imagination.experiments.batches import batches, select
@@ -213,6 +216,23 @@ def test_examples_do_not_mix_and_nothing_is_remembered(lingbot):
     together = act(slice(2))
     play(lingbot, draws(lingbot, 2))
     torch.testing.assert_close(torch.cat([act(slice(1)), act(slice(1, 2))]), together)
+
+
+def test_episodes_are_keyed_by_all_of_the_adapters_code(lingbot, monkeypatch):
+    hashed = []
+    monkeypatch.setattr(files, "code_hash", lambda paths: hashed.extend(paths) or "")
+    identity.code_digest(lingbot)
+    own = {path.name for path in files.PACKAGE.glob("victims/published/lingbot*.py")}
+    assert own | {"replay.py", "streaming.py"} <= {Path(path).name for path in hashed}
+
+
+def test_it_conforms_to_the_protocol(lingbot):
+    assert "failed" not in set(conformance.check(lingbot).table.verdict)
+
+
+def test_an_unknown_option_is_named(folder):
+    with pytest.raises(ValueError, match="Unknown option of `lingbot-va` 'checkout'"):
+        ti.load_victim("lingbot-va", weights=folder, checkout=folder)
 
 
 def test_a_later_look_needs_its_frames(lingbot):

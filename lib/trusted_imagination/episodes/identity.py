@@ -67,13 +67,17 @@ def surrogate_name(surrogate: Victim) -> str:
 
 
 def code_digest(victim: Victim, surrogate: Victim | None = None) -> str:
-    """Of `MODULES`, and of every file that defines a class in the victim or the surrogate."""
+    """Of `MODULES`, and of every file that defines a class in the victim or the surrogate.
+
+    A class may name further files of the package that it runs, as `SOURCES`.
+    """
     layers = _own_layers(victim) + ([] if surrogate is None else _own_layers(surrogate))
     classes = {c for layer in layers for c in type(layer).__mro__ if _is_own(c)}
     paths, sources = set(MODULES), set()
     if isinstance(victim, Streaming):
         paths.add("episodes/streaming.py")
     for each in classes:
+        paths.update(getattr(each, "SOURCES", ()))
         if getattr(sys.modules[each.__module__], "__file__", None):
             paths.add(inspect.getfile(each))
         else:  # typed into a notebook: its episodes are shared within that kernel alone

@@ -1,12 +1,14 @@
 """Adapters for the paper's own models. Each is imported only when it is asked for."""
 
 import importlib
+import inspect
 import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from trusted_imagination.choices import check_choice
 from trusted_imagination.victims.protocol import Victim
 from trusted_imagination.victims.published.checkpoints import is_random
 
@@ -25,6 +27,9 @@ def load_published(
         raise ValueError(f"Name one checkpoint, either after `{model}{AT}` or as `weights`.")
     try:
         adapter = importlib.import_module(f"{__name__}.{ADAPTERS[model]}")
+        _, *known = inspect.signature(adapter.load).parameters
+        for option in options:
+            check_choice(f"option of `{model}`", option, known)
         checkpoint = named or weights or adapter.CHECKPOINT
         if checkpoint is None:
             raise ValueError(f"`{model}` has no default checkpoint. Write `{model}{AT}folder`.")

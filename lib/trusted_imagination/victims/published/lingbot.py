@@ -1,8 +1,7 @@
 """Load LingBot-VA from a checkpoint in lerobot's layout."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +72,7 @@ def load(checkpoint: str | Path, *, device: torch.device) -> LingBotVictim:
     policy.transformer.rope = WanRotaryPosEmbed(
         config.attention_head_dim, config.patch_size, config.rope_max_seq_len
     )
-    read = _reader(frozen, config, reader)
+    read = _Reader(frozen, config)
     return LingBotVictim(config, policy.transformer, vae, read, quantiles).to(device)
 
 
@@ -116,38 +115,37 @@ def _quantiles(folder: Path) -> Float[Tensor, "2 7"]:
     return torch.stack([low, torch.maximum(high, low + 1e-6)])  # so that scaling can be undone
 
 
-def _reader(frozen: Path, config: Any, device: torch.device) -> Callable[[str], Prompt]:
-    """The text encoder, kept out of the victim's layers so that it stays on its own device."""
-    with _reading(frozen / "tokenizer"):
-        tokenizer = load_tokenizer(frozen, subfolder="tokenizer")
-    with _reading(frozen / "text_encoder"):
-        loaded: Any = UMT5EncoderModel.from_pretrained(
-            frozen / "text_encoder",
-            dtype=config.dtype,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,
-        )
-    encoder, report = loaded
-    misshapen = [key for key, *_ in report["mismatched_keys"]]
-    checkpoints.check_keys(
-        frozen / "text_encoder", missing=report["missing_keys"], misshapen=misshapen
-    )
-    encoder = encoder.to(device).eval()
+class _Reader:
+    """The text encoder. It is no layer of the victim, so that it stays on its own device."""
 
-    @functools.cache
+    def __init__(self, frozen: Path, config: Any) -> None:
+        folder = frozen / "text_encoder"
+        with _reading(frozen / "tokenizer"):
+            self.tokenizer = load_tokenizer(frozen, subfolder="tokenizer")
+        with _reading(folder):
+            loaded: Any = UMT5EncoderModel.from_pretrained(
+                folder, dtype=config.dtype, output_loading_info=True, ignore_mismatched_sizes=True
+            )
+        encoder, report = loaded
+        misshapen = [key for key, *_ in report["mismatched_keys"]]
+        checkpoints.check_keys(folder, missing=report["missing_keys"], misshapen=misshapen)
+        self.encoder = encoder.to(config.text_encoder_device).eval()
+        self.length = config.max_sequence_length
+        self.known: dict[str, Prompt] = {}
+
     @torch.no_grad()
-    def read(text: str) -> Prompt:
-        tokens = tokenizer(
-            clean_prompt(text),
-            padding="max_length",
-            max_length=config.max_sequence_length,
-            truncation=True,
-            return_tensors="pt",
-        ).to(device)
-        states = encoder(tokens.input_ids, tokens.attention_mask).last_hidden_state
-        return (states * tokens.attention_mask[..., None])[0].cpu()
-
-    return read
+    def __call__(self, text: str) -> Prompt:
+        if text not in self.known:
+            tokens = self.tokenizer(
+                clean_prompt(text),
+                padding="max_length",
+                max_length=self.length,
+                truncation=True,
+                return_tensors="pt",
+            ).to(self.encoder.device)
+            states = self.encoder(tokens.input_ids, tokens.attention_mask).last_hidden_state
+            self.known[text] = (states * tokens.attention_mask[..., None])[0].cpu()
+        return self.known[text]
 
 
 @contextlib.contextmanager
