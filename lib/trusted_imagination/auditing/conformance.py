@@ -16,7 +16,14 @@ from trusted_imagination.auditing.wrapping import Function, as_victim, has_encod
 from trusted_imagination.experiments.batches import Batch, Observation, batches
 from trusted_imagination.experiments.dependence import NUDGE
 from trusted_imagination.report.tables import Published
-from trusted_imagination.victims.protocol import Context, Decoder, Denoiser, Policy, Victim
+from trusted_imagination.victims.protocol import (
+    Context,
+    Decoder,
+    Denoiser,
+    Policy,
+    Streaming,
+    Victim,
+)
 
 ROUNDING = 1e-4  # of a future's norm: above what a GPU's order of summation changes
 EXPLAINED = (0.5, 2.0)  # the share of a small change's effect that a sound gradient predicts
@@ -188,7 +195,9 @@ def _abilities(one: Batch) -> Finding:
     if isinstance(victim, Decoder):
         given["decode"] = victim.decode(clean[:, -1]), one.pixels.shape
     if isinstance(victim, Policy):
-        given["execute"] = victim.execute(latent, clean, context), context.actions.shape
+        actions = victim.execute(latent, clean, context)
+        steps = actions.shape[1] if isinstance(victim, Streaming) else None  # may start short
+        given["execute"] = actions, context.actions[:, :steps].shape
     for name, (value, shape) in given.items():
         if value.shape != shape or not value.isfinite().all():
             got = tuple(value.shape)
