@@ -10,12 +10,15 @@ vars:
       - &defences lib/trusted_imagination/defences.py
       - &detector lib/trusted_imagination/detector.py
       - &episodes lib/trusted_imagination/episodes
+      - &memory lib/trusted_imagination/memory.py
       - &metrics lib/trusted_imagination/metrics.py
       - &mpc lib/trusted_imagination/mpc.py
       - &objectives lib/trusted_imagination/objectives.py
       - &observations lib/trusted_imagination/observations.py
       - &oracles lib/trusted_imagination/oracles.py
       - &probes lib/trusted_imagination/probes.py
+      - &processes lib/trusted_imagination/processes.py
+      - &retries lib/trusted_imagination/retries.py
       - &sim lib/trusted_imagination/sim
       - &stats lib/trusted_imagination/stats.py
       - &universal lib/trusted_imagination/universal.py
@@ -169,7 +172,8 @@ stages:
   mpc:
     cmd: ${run} notebooks/measure/mpc.ipynb
     deps: [notebooks/measure/mpc.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
-           *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
+           *memory, *metrics, *mpc, *objectives, *observations, *processes, *latent_files, *retries,
+           *sim, *victims]
     params: [victims.planner, seed, rollout, attack, mpc]
     outs: [artifacts/mpc.csv.gz]
     meta: {minutes: 500}
@@ -177,61 +181,64 @@ stages:
     cmd: ${run} notebooks/measure/reactive.ipynb
     deps: [notebooks/measure/reactive.ipynb, artifacts/universal.npz, *alarms, *attacks,
            *conditions, *detector, *episodes, *probe_batches, *probe_readings, *probe_transfer,
-           *metrics, *mpc, *objectives, *observations, *oracles, *probes, *latent_files, *sim,
-           *universal, *victims]
+           *memory, *metrics, *mpc, *objectives, *observations, *oracles, *probes, *processes,
+           *latent_files, *retries, *sim, *universal, *victims]
     params: [victims.reactive, seed, rollout, attack, reactive]
     outs: [artifacts/reactive.csv.gz]
     meta: {minutes: 700}
   disconnected:
     cmd: ${run} notebooks/measure/disconnected.ipynb
     deps: [notebooks/measure/disconnected.ipynb, *alarms, *attacks, *conditions, *detector,
-           *episodes, *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
+           *episodes, *memory, *metrics, *mpc, *objectives, *observations, *processes,
+           *latent_files, *retries, *sim, *victims]
     params: [victims.disconnected, victims.reactive, seed, rollout, attack, disconnected]
     outs: [artifacts/disconnected.csv.gz]
     meta: {minutes: 90}
   gate:
     cmd: ${run} notebooks/measure/gate.ipynb
     deps: [notebooks/measure/gate.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
-           *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
+           *memory, *metrics, *mpc, *objectives, *observations, *processes, *latent_files, *retries,
+           *sim, *victims]
     params: [victims.reactive, seed, rollout, attack, gate, detector.false_positive_rate]
     outs: [artifacts/gate.csv.gz]
     meta: {minutes: 300}
   videos:
     cmd: ${run} notebooks/measure/videos.ipynb
     deps: [notebooks/measure/videos.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
-           *metrics, *mpc, *objectives, *observations, *filming, *figures, *video, *sim, *victims]
+           *memory, *metrics, *mpc, *objectives, *observations, *filming, *processes, *figures,
+           *video, *retries, *sim, *victims]
     params: [victims, seed, rollout, attack, videos]
     outs: [artifacts/videos]
     meta: {minutes: 8}
   pathways:
     cmd: ${run} notebooks/measure/pathways.ipynb
     deps: [notebooks/measure/pathways.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
-           *probe_pathways, *metrics, *mpc, *objectives, *observations, *latent_files, *sim,
-           *victims]
+           *probe_pathways, *memory, *metrics, *mpc, *objectives, *observations, *processes,
+           *latent_files, *retries, *sim, *victims]
     params: [victims.planner, seed, attack, rollout, pathways.core]
     outs: [artifacts/pathways.csv.gz]
     meta: {minutes: 250}
   pathways_wider:
     cmd: ${run} notebooks/measure/pathways_wider.ipynb
     deps: [notebooks/measure/pathways_wider.ipynb, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_pathways, *metrics, *mpc, *objectives, *observations, *latent_files,
-           *sim, *victims]
+           *episodes, *probe_pathways, *memory, *metrics, *mpc, *objectives, *observations,
+           *processes, *latent_files, *retries, *sim, *victims]
     params: [victims.planner, seed, attack, rollout, pathways.wider]
     outs: [artifacts/pathways_wider.csv.gz]
     meta: {minutes: 500}
   evasion_alarms:
     cmd: ${run} notebooks/measure/evasion_alarms.ipynb
     deps: [notebooks/measure/evasion_alarms.ipynb, *alarms, *attacks, *conditions, *defences,
-           *detector, *episodes, *metrics, *mpc, *objectives, *observations, *latent_files, *sim,
-           *victims]
+           *detector, *episodes, *memory, *metrics, *mpc, *objectives, *observations, *processes,
+           *latent_files, *retries, *sim, *victims]
     params: [victims.reactive, victims.planner, seed, rollout, detector.false_positive_rate, alarms]
     outs: [artifacts/alarms.csv, artifacts/evasion_clean.csv.gz]
     meta: {minutes: 40}
   evasion:
     cmd: ${run} notebooks/measure/evasion.ipynb
     deps: [notebooks/measure/evasion.ipynb, artifacts/alarms.csv, *alarms, *attacks, *conditions,
-           *defences, *detector, *episodes, *metrics, *mpc, *objectives, *observations,
-           *latent_files, *sim, *victims]
+           *defences, *detector, *episodes, *memory, *metrics, *mpc, *objectives, *observations,
+           *processes, *latent_files, *retries, *sim, *victims]
     params: [victims.reactive, seed, attack, rollout, alarms.tasks, evasion]
     outs: [artifacts/evasion.csv.gz]
     meta: {minutes: 500}
@@ -254,7 +261,8 @@ stages:
   soundness_rounded:
     cmd: ${run} notebooks/measure/soundness_rounded.ipynb
     deps: [notebooks/measure/soundness_rounded.ipynb, *alarms, *attacks, *conditions, *detector,
-           *episodes, *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
+           *episodes, *memory, *metrics, *mpc, *objectives, *observations, *processes,
+           *latent_files, *retries, *sim, *victims]
     params: [victims.planner, seed, attack, rollout, soundness]
     outs: [artifacts/soundness_rounded.csv.gz]
     meta: {minutes: 25}
@@ -268,43 +276,42 @@ stages:
   # has `make paper` re-execute it. List a stage after those whose results it reads.
   table01:
     cmd: ${run} notebooks/table01_threat_model.ipynb
-    deps: [notebooks/table01_threat_model.ipynb, *alarms, *tables]
+    deps: [notebooks/table01_threat_model.ipynb, *tables]
     params: [victims, attack]
     outs: [results/table01.csv: *git]
     meta: {part: Setting}
   table02:
     cmd: ${run} notebooks/table02_wiring.ipynb
-    deps: [notebooks/table02_wiring.ipynb, artifacts/dependence.csv, *alarms, *latent,
-           *latent_files, *latent_paper, *tables, *stats]
+    deps: [notebooks/table02_wiring.ipynb, artifacts/dependence.csv, *latent, *latent_files,
+           *latent_paper, *tables, *stats]
     params: [victims, confidence]
     outs: [results/table02.csv: *git]
     meta: {part: Setting}
   figure2:
     cmd: ${run} notebooks/figure2_pipeline.ipynb
     deps: [notebooks/figure2_pipeline.ipynb, artifacts/examples.npz, artifacts/examples.csv,
-           *alarms, *figures, *latent_figures, *latent_files, *tables]
+           *figures, *latent_figures, *latent_files, *tables]
     params: [victims.reactive]
     outs: [results/figure2.csv: *git]
     meta: {part: Setting}
   table03:
     cmd: ${run} notebooks/table03_steering.ipynb
-    deps: [notebooks/table03_steering.ipynb, artifacts/steering.csv.gz, *alarms, *latent,
-           *latent_files, *latent_paper, *tables, *stats]
+    deps: [notebooks/table03_steering.ipynb, artifacts/steering.csv.gz, *latent, *latent_files,
+           *latent_paper, *tables, *stats]
     params: [victims.reactive, confidence]
     outs: [results/table03.csv: *git]
     meta: {part: Corruption and steering}
   figure3:
     cmd: ${run} notebooks/figure3_targeted.ipynb
     deps: [notebooks/figure3_targeted.ipynb, artifacts/examples.npz, artifacts/examples.csv,
-           *alarms, *figures, *latent_figures, *latent_files, *tables]
+           *figures, *latent_figures, *latent_files, *tables]
     params: [victims.reactive]
     outs: [results/figure3.csv: *git]
     meta: {part: Corruption and steering}
   table04:
     cmd: ${run} notebooks/table04_corruption.ipynb
     deps: [notebooks/table04_corruption.ipynb, artifacts/corruption.csv.gz,
-           artifacts/steering.csv.gz, *alarms, *latent, *latent_files, *latent_paper, *tables,
-           *stats]
+           artifacts/steering.csv.gz, *latent, *latent_files, *latent_paper, *tables, *stats]
     params: [victims.reactive, victims.planner, confidence]
     outs: [results/table04.csv: *git, results/table04_verifiers.csv: *git,
            results/table04_controls.csv: *git]
@@ -312,106 +319,106 @@ stages:
   figure4:
     cmd: ${run} notebooks/figure4_untargeted.ipynb
     deps: [notebooks/figure4_untargeted.ipynb, artifacts/examples.npz, artifacts/examples.csv,
-           *alarms, *figures, *latent_figures, *latent_files, *tables]
+           *figures, *latent_figures, *latent_files, *tables]
     params: [victims.reactive]
     outs: [results/figure4.csv: *git]
     meta: {part: Corruption and steering}
   table05:
     cmd: ${run} notebooks/table05_channels.ipynb
-    deps: [notebooks/table05_channels.ipynb, artifacts/corruption.csv.gz, *alarms, *latent,
-           *latent_files, *latent_paper, *tables, *stats]
+    deps: [notebooks/table05_channels.ipynb, artifacts/corruption.csv.gz, *latent, *latent_files,
+           *latent_paper, *tables, *stats]
     params: [victims.reactive, victims.planner, confidence]
     outs: [results/table05.csv: *git, results/table05_controls.csv: *git]
     meta: {part: Corruption and steering}
   section58:
     cmd: ${run} notebooks/section58_universal.ipynb
-    deps: [notebooks/section58_universal.ipynb, artifacts/universal.csv.gz, *alarms, *latent,
-           *latent_files, *latent_paper, *tables, *stats]
+    deps: [notebooks/section58_universal.ipynb, artifacts/universal.csv.gz, *latent, *latent_files,
+           *latent_paper, *tables, *stats]
     params: [victims.reactive, confidence]
     outs: [results/section58.csv: *git]
     meta: {part: Corruption and steering}
   table06:
     cmd: ${run} notebooks/table06_detection.ipynb
-    deps: [notebooks/table06_detection.ipynb, artifacts/corruption.csv.gz, *alarms, *latent,
-           *latent_files, *latent_paper, *tables, *stats]
+    deps: [notebooks/table06_detection.ipynb, artifacts/corruption.csv.gz, *latent, *latent_files,
+           *latent_paper, *tables, *stats]
     params: [victims.reactive, victims.planner, confidence, detector.false_positive_rate]
     outs: [results/table06.csv: *git, results/table06_controls.csv: *git]
     meta: {part: Detection}
   table07:
     cmd: ${run} notebooks/table07_adaptive.ipynb
-    deps: [notebooks/table07_adaptive.ipynb, artifacts/adaptive.csv.gz, *alarms, *latent,
-           *latent_files, *latent_paper, *tables, *stats]
+    deps: [notebooks/table07_adaptive.ipynb, artifacts/adaptive.csv.gz, *latent, *latent_files,
+           *latent_paper, *tables, *stats]
     params: [victims.reactive, victims.planner, confidence, detector.false_positive_rate]
     outs: [results/table07.csv: *git, results/table07_alarms.csv: *git]
     meta: {part: Detection}
   section6:
     cmd: ${run} notebooks/section6_manifold.ipynb
     deps: [notebooks/section6_manifold.ipynb, artifacts/corruption.csv.gz,
-           artifacts/adaptive.csv.gz, artifacts/steering.csv.gz, *alarms, *latent, *latent_files,
-           *tables, *stats]
+           artifacts/adaptive.csv.gz, artifacts/steering.csv.gz, *latent, *latent_files, *tables,
+           *stats]
     params: [victims.reactive, victims.planner, confidence]
     outs: [results/section6.csv: *git]
     meta: {part: Detection}
   section8_gate:
     cmd: ${run} notebooks/section8_gate.ipynb
-    deps: [notebooks/section8_gate.ipynb, artifacts/gate.csv.gz, *alarms, *figures, *gate, *paper,
-           *success, *success_plots, *tables, *stats]
+    deps: [notebooks/section8_gate.ipynb, artifacts/gate.csv.gz, *figures, *gate, *paper, *success,
+           *success_plots, *tables, *stats]
     params: [confidence, gate_curve.false_positive_rates]
     outs: [results/section8_gate_auc.csv: *git, results/section8_gate.csv: *git,
            results/section8_gate_live.csv: *git]
     meta: {part: Detection}
   section8_semantic:
     cmd: ${run} notebooks/section8_semantic_verifier.ipynb
-    deps: [notebooks/section8_semantic_verifier.ipynb, artifacts/semantic.csv, *alarms, *latent,
+    deps: [notebooks/section8_semantic_verifier.ipynb, artifacts/semantic.csv, *latent,
            *latent_files, *latent_paper, *tables, *stats]
     params: [victims.reactive, confidence]
     outs: [results/section8_semantic.csv: *git]
     meta: {part: Detection}
   table08:
     cmd: ${run} notebooks/table08_mpc_success.ipynb
-    deps: [notebooks/table08_mpc_success.ipynb, artifacts/mpc.csv.gz, *alarms, *paper, *success,
-           *tables, *stats]
+    deps: [notebooks/table08_mpc_success.ipynb, artifacts/mpc.csv.gz, *paper, *success, *tables,
+           *stats]
     params: [confidence]
     outs: [results/table08.csv: *git, results/table08_reach.csv: *git]
     meta: {part: Task success}
   figure5:
     cmd: ${run} notebooks/figure5_success_against_budget.ipynb
-    deps: [notebooks/figure5_success_against_budget.ipynb, results/table08.csv, *alarms, *figures,
-           *paper, *success, *success_plots, *tables, *stats]
+    deps: [notebooks/figure5_success_against_budget.ipynb, results/table08.csv, *figures, *paper,
+           *success, *success_plots, *tables, *stats]
     params: [confidence]
     outs: [results/figure5.csv: *git]
     meta: {part: Task success}
   table09:
     cmd: ${run} notebooks/table09_pathways.ipynb
-    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, *alarms, *latent_files, *paper,
-           *success, *tables, *stats]
+    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, *latent_files, *paper, *success,
+           *tables, *stats]
     params: [confidence, mpc.pathway_epsilon]
     outs: [results/table09.csv: *git]
     meta: {part: Task success}
   table10:
     cmd: ${run} notebooks/table10_reactive_success.ipynb
-    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz, *alarms, *paper,
-           *success, *tables, *stats]
+    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz, *paper, *success,
+           *tables, *stats]
     params: [confidence]
     outs: [results/table10.csv: *git, results/table10_reach.csv: *git]
     meta: {part: Task success}
   figure1:
     cmd: ${run} notebooks/figure1_policy_and_planner.ipynb
     deps: [notebooks/figure1_policy_and_planner.ipynb, results/table10.csv, results/table08.csv,
-           *alarms, *figures, *success_plots, *tables]
+           *figures, *success_plots, *tables]
     params: [confidence]
     outs: [results/figure1.csv: *git]
     meta: {part: Task success}
   section52:
     cmd: ${run} notebooks/section52_disconnected.ipynb
     deps: [notebooks/section52_disconnected.ipynb, artifacts/disconnected.csv.gz,
-           artifacts/coupling.csv, *alarms, *paper, *success, *tables, *stats]
+           artifacts/coupling.csv, *paper, *success, *tables, *stats]
     params: [confidence]
     outs: [results/section52.csv: *git, results/section52_coupling.csv: *git]
     meta: {part: Task success}
   victims_table:
     cmd: ${run} notebooks/victims.ipynb
-    deps: [notebooks/victims.ipynb, artifacts/competence.csv.gz, *alarms, *success, *tables, *stats]
+    deps: [notebooks/victims.ipynb, artifacts/competence.csv.gz, *success, *tables, *stats]
     params: [confidence]
     outs: [results/victims.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
@@ -419,16 +426,16 @@ stages:
     cmd: ${run} notebooks/wiring.ipynb
     deps: [notebooks/wiring.ipynb, artifacts/wiring.csv.gz, artifacts/competence.csv.gz,
            artifacts/renderer.csv.gz, artifacts/prediction.csv, artifacts/futures.webp,
-           artifacts/dependence.csv, artifacts/steering.csv.gz, artifacts/discrete.csv.gz, *alarms,
-           *figures, *paired, *success, *tables, *wiring, *stats]
+           artifacts/dependence.csv, artifacts/steering.csv.gz, artifacts/discrete.csv.gz, *figures,
+           *paired, *success, *tables, *wiring, *stats]
     params: [confidence, victims]
     outs: [results/wiring.csv: *git, results/wiring_prediction.csv: *git,
            results/wiring_probes.csv: *git, results/wiring_discrete.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
   attack_convergence:
     cmd: ${run} notebooks/attack_convergence.ipynb
-    deps: [notebooks/attack_convergence.ipynb, artifacts/convergence.csv.gz, *alarms, *figures,
-           *latent, *latent_files, *tables, *stats]
+    deps: [notebooks/attack_convergence.ipynb, artifacts/convergence.csv.gz, *figures, *latent,
+           *latent_files, *tables, *stats]
     params: [victims.reactive, victims.planner, confidence, attack.steps]
     outs: [results/convergence.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
@@ -456,8 +463,8 @@ stages:
     cmd: ${run} notebooks/extension3_soundness.ipynb
     deps: [notebooks/extension3_soundness.ipynb, artifacts/convergence.csv.gz,
            artifacts/corruption.csv.gz, artifacts/soundness.csv.gz,
-           artifacts/soundness_rounded.csv.gz, *alarms, *claims, *latent, *latent_files, *paired,
-           *soundness, *success, *tables, *stats]
+           artifacts/soundness_rounded.csv.gz, *claims, *latent, *latent_files, *paired, *soundness,
+           *success, *tables, *stats]
     params: [victims, attack.steps, confidence]
     outs: [results/soundness_answer.csv: *git, results/soundness.csv: *git,
            results/soundness_variants.csv: *git]
@@ -468,7 +475,7 @@ stages:
            results/section6.csv, results/section8_gate.csv, results/section8_gate_auc.csv,
            results/section8_semantic.csv, results/table03.csv, results/table04.csv,
            results/table05.csv, results/table06.csv, results/table07.csv, results/table08.csv,
-           results/table09.csv, results/table10.csv, *alarms, *claims, *closed_loop_claims,
-           *latent_claims, *tables, *stats]
+           results/table09.csv, results/table10.csv, *claims, *closed_loop_claims, *latent_claims,
+           *tables, *stats]
     outs: [results/claims.csv: *git]
     meta: {part: Scorecard}

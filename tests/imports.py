@@ -7,6 +7,8 @@ from pathlib import Path
 import trusted_imagination as ti
 
 PACKAGE = Path(ti.__file__).parent
+# What these import is not run by loading a probe or reading a parameter.
+LEAVES = ("probes.py", "pipeline/params.py")
 
 
 def code_of(notebook):
@@ -31,6 +33,6 @@ def imported(code):
             file = name.strip(".").replace(".", "/") + ".py"
             if file not in found and (PACKAGE / file).exists():
                 found.add(file)
-                if file != "probes.py":  # it imports the simulator, which `probes.load` never runs
+                if file not in LEAVES:
                     unread.append((PACKAGE / file).read_text())
     return found

@@ -164,9 +164,8 @@ def test_text_stays_text_in_the_html_paper(marked_up):
 
 
 def test_the_readmes_scorecard_is_replaced_and_nothing_else(marked_up):
-    readme = page.with_scorecard(
-        "a\n<!-- scorecard -->\nold\n<!-- end of scorecard -->\nz", *marked_up
-    )
+    given = *marked_up, {"t": pd.Series({"question": MARKUP, "answer": MARKUP})}
+    readme = page.with_scorecard("a\n<!-- scorecard -->\nold\n<!-- end of scorecard -->\nz", *given)
     assert readme.startswith("a\n") and readme.endswith("\nz") and "\nold" not in readme
-    assert readme.count(r"\<b>bold\</b> \& 5% of a_b \| c") == 5
-    assert page.with_scorecard(readme, *marked_up) == readme
+    assert readme.count(r"\<b>bold\</b> \& 5% of a_b \| c") == 7
+    assert page.with_scorecard(readme, *given) == readme

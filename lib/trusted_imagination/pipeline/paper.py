@@ -37,6 +37,11 @@ def write_paper(project: Project) -> Path:
             homes |= {Path(out).stem: items[-1] for out in stage.outs}
     items.sort(key=lambda item: item is not homes["claims"])  # it runs last, and is read first
     scorecard = tables.load_table(project.results / "claims.csv")
+    answers = {
+        name: tables.load_table(project.results / f"{name}.csv").iloc[0]
+        for name in homes
+        if name.endswith("_answer")
+    }
     videos = sorted(
         path for path in project.artifacts.glob("videos/*") if path.suffix in page.MEDIA
     )
@@ -44,7 +49,7 @@ def write_paper(project: Project) -> Path:
     paper, readme = project.results / "paper.html", project.root / "README.md"
     texts = {
         paper: page.html_paper(items, scorecard, homes, videos),
-        readme: page.with_scorecard(readme.read_text("utf-8"), scorecard, homes),
+        readme: page.with_scorecard(readme.read_text("utf-8"), scorecard, homes, answers),
     }
     for path, text in texts.items():
         with files.replacing(path) as file:

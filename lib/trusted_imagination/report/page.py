@@ -71,9 +71,17 @@ def html_paper(
     return _render("paper.html", scorecard, homes, parts=parts, videos=videos)
 
 
-def with_scorecard(readme: str, scorecard: pd.DataFrame, homes: Mapping[str, Item]) -> str:
-    """The README with a fresh table between its markers. Without markers it stays as it is."""
-    table = _render("scorecard.md", scorecard, homes)
+def with_scorecard(
+    readme: str,
+    scorecard: pd.DataFrame,
+    homes: Mapping[str, Item],
+    answers: Mapping[str, pd.Series],
+) -> str:
+    """The README with a fresh table between its markers. Without markers it stays as it is.
+
+    `answers` holds each extension's `question` and `answer`, by the name of their table.
+    """
+    table = _render("scorecard.md", scorecard, homes, answers=answers)
     return SCORECARD.sub(lambda found: f"{found[1]}{table}\n{found[2]}", readme)
 
 
