@@ -104,6 +104,12 @@ def test_a_condition_is_keyed_by_the_settings_that_it_uses():
     ]
 
 
+def test_the_code_hash_is_the_same_under_every_python(tmp_path):
+    """Python 3.12.3 parses this format with an empty string that other versions lack."""
+    (tmp_path / "module.py").write_text('def f(x, n):\n    return f"{x:.{n}f} {x:{n}}"\n')
+    assert files.code_hash([str(tmp_path / "module.py")]) == "bbf6b0e118d26034"
+
+
 def test_the_code_hash_follows_logic_and_not_prose(tmp_path):
     def digest(source):
         (tmp_path / "module.py").write_text(source)

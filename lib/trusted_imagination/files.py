@@ -58,10 +58,23 @@ def code_hash(modules: Iterable[str]) -> str:
 
 
 def _without_prose(source: bytes) -> str:
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
-            node.body = node.body[1:] or [ast.Pass()]
-    return ast.unparse(tree)
+    return repr(_canonical(ast.parse(source)))
+
+
+def _canonical(node: object) -> object:
+    """A tree that every Python agrees on, which `ast.dump` and `ast.unparse` do not give.
+
+    Versions differ in their empty fields, and in empty strings inside f-strings.
+    """
+    if isinstance(node, list):
+        return [_canonical(each) for each in node if not _is_prose(each)]
+    if not isinstance(node, ast.AST):
+        return node
+    if isinstance(node, ast.JoinedStr):
+        node.values = [x for x in node.values if getattr(x, "value", None) != ""]
+    fields = ((name, _canonical(value)) for name, value in ast.iter_fields(node))
+    return type(node).__name__, [(name, x) for name, x in fields if x not in (None, [])]
+
+
+def _is_prose(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(getattr(node.value, "value", None), str)
