@@ -205,6 +205,13 @@ def test_replayed_graphs_give_the_same_gradients(folder, monkeypatch, look, free
     assert len(graphs) == 2 * (copies + 1)  # forward and backward; the video's, and the actions'
 
 
+def test_graphs_can_be_turned_off(lingbot, monkeypatch):
+    graphs = fake_graphs.install(monkeypatch, 0)
+    monkeypatch.setenv("TI_LINGBOT_GRAPHS", "0")
+    play(lingbot, draws(lingbot, 1))
+    assert not graphs
+
+
 def test_examples_do_not_mix_and_nothing_is_remembered(lingbot):
     (pixels, noise, _), texts = draws(lingbot, 1)[0], [TASK, "close the drawer"]
     pixels, noise = torch.cat([pixels, 1 - pixels]), torch.cat([noise, -noise])

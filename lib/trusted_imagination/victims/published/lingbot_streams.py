@@ -18,7 +18,7 @@ Sample = Float[Tensor, "batch frame ... channel"]
 Levels = Float[Tensor, " frame"]  # 1 is pure noise
 
 TIMESTEPS = 1000  # the network takes a level times this
-SPARE = 7 * 10**9  # bytes for keeping steps' activations; with them the whole fits in 24 GB
+SPARE = 7 * 10**9  # bytes for steps' activations, chosen to leave room on a 24 GB card
 
 
 class Scope(NamedTuple):

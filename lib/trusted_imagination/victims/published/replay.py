@@ -5,6 +5,7 @@ the activations of its latest call only, so an earlier call is run again when it
 """
 
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ class Replay:
 
         `weights` is any of the function's own tensors: when it has moved, the graphs are stale.
         """
-        if not _has_graphs(weights):
+        if not _has_graphs(weights) or os.environ.get("TI_LINGBOT_GRAPHS") == "0":
             return recomputed(function, *inputs)
         key = weights.data_ptr(), [(x.shape, x.dtype) for x in inputs]
         if key != self._key:
