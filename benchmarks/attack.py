@@ -14,9 +14,9 @@ from benchmarks.rows import Row, timed
 from trusted_imagination import attacks, objectives, probes
 from trusted_imagination.episodes.graphs import graphed
 from trusted_imagination.metrics import gap_closed
-from trusted_imagination.observations import observe
+from trusted_imagination.observations import device_of, observe
 from trusted_imagination.pipeline.project import open_project
-from trusted_imagination.sim.tasks import ACTION_LEVELS, instruction
+from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Frames, Imagined, Victim
 
 EPSILON, STEPS, REPEATS = 0.01, 10, 5
@@ -30,7 +30,7 @@ class Problem:
 
     def __init__(self, victim: Victim, batch: int) -> None:
         known = probes.load(open_project().probes)
-        chosen = [known[index % len(known)] for index in range(batch)]
+        chosen = [known[11 * index % len(known)] for index in range(batch)]
         self.victim = victim
         self.pixels, context = observe(
             victim,
@@ -38,7 +38,7 @@ class Problem:
             np.stack([probe.proprio for probe in chosen]),
             [instruction(probe.task) for probe in chosen],
         )
-        actions = np.stack([probe.after for probe in chosen]) / ACTION_LEVELS
+        actions = np.stack([probe.actions for probe in chosen])
         self.context = context._replace(actions=torch.tensor(actions).to(self.pixels))
         generator = torch.Generator().manual_seed(0)
         self.noise = torch.randn(batch, *victim.noise_shape, generator=generator).to(self.pixels)
@@ -68,7 +68,9 @@ class Apply(nn.Module):
     def __init__(self, victim: Victim, function: Callable[[Images], Tensor]) -> None:
         super().__init__()
         self.victim, self.function = [victim], function  # in a list, where no peer can unfreeze it
-        self.anchor = nn.Parameter(victim.whitening.mean.new_zeros(1))  # peers read its device
+        self.anchor = nn.Parameter(
+            torch.zeros(1, device=device_of(victim))
+        )  # peers read its device
 
     def forward(self, images: Images) -> Tensor:
         return self.function(images)

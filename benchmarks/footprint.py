@@ -11,7 +11,7 @@ import trusted_imagination as ti
 from benchmarks.rows import Row, timed
 from trusted_imagination import workers
 from trusted_imagination.episodes.agent import Agent
-from trusted_imagination.episodes.play import Eyes, Run, play
+from trusted_imagination.episodes.play import Run, play
 from trusted_imagination.episodes.records import Treatment, Trial
 from trusted_imagination.sim.tasks import STARTS, TASKS
 
@@ -21,7 +21,7 @@ LIMIT = workers.WORKER_BYTES >> 20
 
 def _memory_after(agent: Agent, index: int) -> dict[str, int]:
     """MiB after an episode of one look, every twentieth attacked; later, after opening a task."""
-    eyes = Eyes(agent.victim.image_size, agent.victim.history)
+    eyes = agent.eyes
     if index < EPISODES:
         treatment = Treatment.of("clean" if index % WARM else "adversarial", 0.01, None, 4)
         trial = Trial(

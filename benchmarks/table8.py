@@ -9,7 +9,8 @@ import torch
 
 import trusted_imagination as ti
 from benchmarks.rows import Row, timed
-from trusted_imagination.episodes.agent import Agent, decide
+from trusted_imagination.episodes.agent import Agent
+from trusted_imagination.episodes.decision import decide
 from trusted_imagination.episodes.play import Look, to_levels
 from trusted_imagination.episodes.records import Trial
 from trusted_imagination.episodes.store import Store

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from trusted_imagination.report.figures import new_figure
 
-COLUMNS = 5
+COLUMNS = 4
 
 
 def loss_curves(curves: pd.DataFrame) -> Figure:

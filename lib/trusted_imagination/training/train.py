@@ -15,18 +15,18 @@ from trusted_imagination.training.recipes import RECIPES
 from trusted_imagination.victims.loading import VICTIMS, best_device, save_victim
 
 MODULES = ("training/dataset.py", "training/fitting.py", "training/recipes.py")
-LESSON_COUNTS = {text: 200 if index < len(TASKS) else 30 for index, text in enumerate(LESSONS)}
+LESSON_COUNTS = {text: 180 if index < len(TASKS) else 30 for index, text in enumerate(LESSONS)}
 # Steps and batch size of each part, as the shipped weights were trained.
 BUDGETS = {
     "latent": {
-        "projection": (3000, 256),
+        "projection": (2500, 256),
         "drafter": (4000, 512),
-        "world": (4000, 512),
-        "progress": (2000, 512),
-        "refiner": (3000, 512),
+        "world": (3000, 512),
+        "progress": (1500, 512),
+        "refiner": (2500, 512),
     },
-    "video": {"autoencoder": (4000, 128), "transformer": (8000, 256)},
-    "token": {"autoencoder": (4000, 128), "backbone": (6000, 512)},
+    "video": {"autoencoder": (3500, 128), "transformer": (5500, 256)},
+    "token": {"autoencoder": (3000, 128), "backbone": (5000, 512)},
 }
 
 
