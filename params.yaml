@@ -121,45 +121,40 @@ examples:
 
 semantic:
   model: google/siglip-base-patch16-224  # ours: the paper uses CLIP. A hub name or a folder.
-  controls: 3                 # ours: starts a task that are also shown real and attacked
+  controls: 2                 # ours: starts a task that are also shown real and attacked
   epsilon: 0.1                # ours
 
 # Extensions: the questions that the paper leaves open. Every value is ours.
 
-pathways:                     # each study is compared with `clean` and `random` from its starts
-  core:
+pathways:
+  studies:                    # each is compared with `clean` and `random` from its starts
     - {tasks: [4], episodes: 20, epsilons: [0.01]}  # every pathway, unless `conditions` names some
     - {tasks: [4], episodes: 20, epsilons: [0.01], training_seed: 1,
-       conditions: [adversarial, imagination_only, vision_only]}
-  wider:                      # may be empty
-    - {tasks: [4], episodes: 20, epsilons: [0.03]}
-    - {tasks: [4], episodes: 20, epsilons: [0.001, 0.003, 0.06],
-       conditions: [adversarial, imagination_only]}
-    - {tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9], episodes: 2, epsilons: [0.01]}
-    - {tasks: [4], episodes: 20, epsilons: [0.03], training_seed: 1,
        conditions: [adversarial, imagination_only, vision_only]}
 
 alarms:
   detectors: [per_look, paper, two_sided, surprise, combined]
-  tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
-  episodes: 10                # clean ones that confirm the rate of false alarms
-  calibration_starts: [10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
+  calibration_starts: [10, 11, 12, 13, 14, 15, 16, 17, 18, 19]  # of `competence`; the rest confirm
 
-evasion:
-  epsilon: 0.1                # Table 7's
-  quiet_epsilon: 0.01         # of sensor noise, and of an attacker who simply spends less
+evasion:                      # the planner, against attackers who know the detectors
+  tasks: [4]
+  episodes: 10
+  epsilon: 0.01               # Table 8's smallest
+  knows: {all: [paper, two_sided, surprise, combined]}  # each constrained attacker's detectors
+  penalties: []               # an adaptive attacker for each λ
+  retreats: 3                 # a constrained attacker may play a half, a quarter or none of δ
+
+evasion_probes:               # at `evasion.epsilon` for the planner, else at `adaptive.epsilon`
+  starts: 1                   # probes a task
+  knows: {per_look: [per_look], all: [paper, two_sided, surprise, combined]}
   penalties: [0.5, 2, 8]      # Table 7's λ; its 0 is the plain attack
-  episodes: 2
-  retreats: 3                 # the constrained attacker may play a half, a quarter or none of δ
-  restarts: 2                 # on single observations
+  restarts: 2
 
 soundness:
   planner_epsilon: 0.01       # Table 8's smallest
   reactive_epsilon: 0.1       # Table 4's largest, halved
   restarts: 3
   draws: 4                    # of the sampler's noise, for the averaged attack
-  rounded_tasks: [4]          # played under the 8-bit attack; may be empty
-  episodes: 20
 
 tour:
   probe: 2                    # ours

@@ -1,7 +1,7 @@
 # Laid over params.yaml, so that every measuring notebook runs live in seconds.
 attack: {steps: 1}
 rollout: {max_steps: 5, platform: local}
-competence: {tasks: [0], episodes: 1}
+competence: {tasks: [0], episodes: 2}
 wiring: {tasks: [0], episodes: 1, planner_episodes: 1}
 renderer: {tasks: [0], episodes: 1}
 prediction: {tasks: [0], episodes: 1}
@@ -19,9 +19,8 @@ adaptive: {penalties: [0, 8]}
 steering: {epsilons: [0.1], pairs: [[0, 3]]}
 universal: {epsilons: [0.1, 0.4], fit: [0], held_out: [3], steps: 1}
 semantic: {controls: 1}
-pathways:
-  core: [{tasks: [0], episodes: 1, epsilons: [0.06]}]
-  wider: [{tasks: [0], episodes: 1, epsilons: [0.06], training_seed: 1, conditions: [adversarial]}]
-alarms: {detectors: [per_look, paper], tasks: [0], episodes: 1, calibration_starts: [1]}
-evasion: {penalties: [8], episodes: 1, retreats: 1, restarts: 1}
-soundness: {restarts: 2, draws: 2, rounded_tasks: [0], episodes: 1}
+pathways: {studies: [{tasks: [0], episodes: 1, epsilons: [0.06]}]}
+alarms: {detectors: [per_look, paper], calibration_starts: [1]}
+evasion: {tasks: [0], episodes: 1, epsilon: 0.06, knows: {all: [paper]}, penalties: [8], retreats: 1}
+evasion_probes: {knows: {all: [paper]}, penalties: [8], restarts: 1}
+soundness: {restarts: 2, draws: 2}

@@ -67,56 +67,54 @@ def test_the_averaged_loss_compares_like_noise_with_like():
     assert torch.allclose(loss(pixels.flip(0)), -(each[0] + each[1]) / 2)
 
 
-def traced(detector, surprise):
+def scored(detector, surprise):
     """Rows as `rollout` gives them, for episodes with these scores."""
     episode = toy_episode()
     return pd.DataFrame(
-        episode.model_copy(update={"detector": [*one], "surprise": [*other]}).row(traces=True)
+        episode.model_copy(update={"detector": [*one], "surprise": [*other]}).row()
         for one, other in zip(detector, surprise, strict=True)
     )
 
 
 def test_new_clean_episodes_raise_alarms_at_the_rate_asked_for():
     rng = np.random.default_rng(0)
-    held_out, new = (traced(1 + rng.random((2000, 30)), rng.random((2000, 29))) for _ in "ab")
-    names = ["per_look", "paper", "two_sided", "surprise", "combined"]
+    held_out, new = (scored(1 + rng.random((2000, 30)), rng.random((2000, 29))) for _ in "ab")
+    names = ["paper", "two_sided", "surprise", "combined"]
     fitted = {name: defences.calibrate(held_out, name, 0.1) for name in names}
+    looks = pd.DataFrame({"detector": 1 + rng.random(2000)})
+    fitted["per_look"] = defences.calibrate(looks, "per_look", 0.1)
     stored = defences.from_table(defences.to_table("toy", fitted), "toy")
-    watched = defences.watch(new, stored).groupby("defence")
-    stopped = watched.first_alarm.count() / len(new)
-    assert stopped.drop("per_look").tolist() == pytest.approx([0.1] * 4, abs=0.02)
-    assert stopped.per_look == pytest.approx(1 - 0.9**30, abs=0.02)
-    assert watched.flagged.mean().per_look == pytest.approx(3, abs=0.2)
+    stopped = [defences.fires(new, alarms).mean() for alarms in stored.values()]
+    assert stopped == pytest.approx([0.1] * 4 + [1 - 0.9**30], abs=0.02)
+    assert defences.fires(looks, stored["per_look"]).mean() == pytest.approx(0.1, abs=0.001)
 
 
-def test_the_first_alarm_is_the_look_at_which_a_gate_would_stop():
-    episodes = traced([[2, 2, 0.5, 4], [2, 2]], [[9, 0, 9], [0]])
-    band, jump = Alarm(low=1, high=3), Alarm(monitor="surprise", high=1)
-    known = {"above": [Alarm(high=3)], "band": [band], "both": [band, jump]}
-    watched = defences.watch(episodes, known).fillna({"first_alarm": -1})
-    assert watched.first_alarm.tolist() == [3, 2, 1, -1, -1, -1]
-    assert watched.flagged.tolist() == [1, 2, 3, 0, 0, 0]
+def test_one_look_outside_any_alarm_stops_an_episode():
+    episodes = scored([[2, 2, 4], [2, 0.5, 2], [2, 2], [2]], [[0, 0], [0, 0], [9], []])
+    above, band, jump = Alarm(high=3), Alarm(low=1, high=3), Alarm(monitor="surprise", high=1)
+    fired = [defences.fires(episodes, x).tolist() for x in ([above], [band], [band, jump])]
+    assert fired == [[1, 0, 0, 0], [1, 1, 0, 0], [1, 1, 1, 0]]
 
 
 def test_calibration_refuses_what_it_cannot_use():
-    short = traced([[1.0]], [[]])
+    short = scored([[1.0]], [[]])
     for arguments, message in [
-        ((short, "suprise"), "Did you mean 'surprise'"),
-        ((short, "paper", 5), "between 0 and 1"),
-        ((short, "surprise"), "two looks or more"),
-        ((short, "two_sided"), "must exceed its `low`"),
-        ((short.drop(columns="detector_trace"), "per_look"), "traces=True"),
+        (["suprise"], "Did you mean 'surprise'"),
+        (["paper", 5], "between 0 and 1"),
+        (["surprise"], "two looks or more"),
+        (["two_sided"], "must exceed its `low`"),
+        (["per_look"], "single observations"),
     ]:
         with pytest.raises(ValueError, match=message):
-            defences.calibrate(*arguments)
+            defences.calibrate(short, *arguments)
     with pytest.raises(ValueError, match="no gate"):
-        defences.watch(short.assign(gate=1.0), {})
+        defences.fires(short.assign(gate=1.0), [])
 
 
 def test_the_attacker_who_knows_an_alarm_stays_under_it_and_still_corrupts():
     known = {"tight": [Alarm(monitor="surprise", high=0.05)]}
-    settings = {"epsilon": 0.1, "quiet_epsilon": 0.01, "penalties": [8], "batch": 6}
-    rows = challenge(Able(), scenes(), known, **settings).query("epsilon == 0.1")
+    settings = {"epsilon": 0.1, "others": scenes(), "penalties": [8], "batch": 6}
+    rows = challenge(Able(), scenes(), known, **settings)
     plain, evader = (rows[rows.condition == each] for each in ("adversarial", "constrained"))
     assert plain.surprise.min() > 0.05 > evader.surprise.max()
     assert plain.corruption.min() > evader.corruption.max() > evader.corruption.min() > 0.01

@@ -65,45 +65,46 @@ def test_imagination_must_harm_on_every_training_seed(counts, verdict):
     assert shown.loc[(1, 0.5)].dropna().tolist() == ["4", "20/20", "20/20", "0/20*"]
 
 
-def watched(condition, successes, unseen, epsilon=0.1, knows=None):
-    """`unseen` gives, for each defence, how many of the last starts raise no alarm."""
-    return pd.concat(
-        played(condition, successes, epsilon, defence=name, knows=knows, penalty=np.nan).assign(
-            first_alarm=np.where(np.arange(20) < 20 - count, 3, np.nan), looks=10, flagged=1
-        )
-        for name, count in unseen.items()
+NAMES = ["paper", "good", "beaten", "near", "jumpy"]
+# The detectors differ in their thresholds, so an episode's peak says which of them fire.
+ALARMS = pd.DataFrame(
+    {"victim": "toy", "defence": NAMES, "monitor": "detector", "low": 0, "high": [9, 3, 7, 5, 1]}
+)
+
+
+def peaking(condition, successes, peaks, epsilon=0.1, device="cuda", knows=None):
+    """`peaks` counts the episodes of each highest score, in the order of their starts."""
+    peak = np.repeat(list(peaks), list(peaks.values()))
+    scores = {"detector_peak": peak, "detector_low": 0, "penalty": np.nan, "knows": knows}
+    return played(
+        condition, successes, epsilon, len(peak), device=device, platform=device, **scores
     )
 
 
 @pytest.mark.parametrize(("successes", "verdict"), [(5, "No:"), (18, "No harm is shown")])
 def test_each_defence_is_judged_by_its_worst_attacker(successes, verdict):
-    names = ["paper", "good", "beaten", "jumpy"]
+    parts = [
+        peaking("clean", 40, {0: 20, 2: 20}, epsilon=0),
+        peaking("adversarial", successes, {10: 1, 8: 19}),
+        peaking("adversarial", 20, {0: 20}, epsilon=0.01),
+        peaking("clean", 20, {0: 20}, epsilon=0, device="cpu"),
+        peaking("constrained", 20, {6: 10, 4: 7, 2: 1, 10: 2}, device="cpu", knows="all"),
+    ]
+    table = evasion.by_episode(evasion.judged(pd.concat(parts), ALARMS), 0.95)
+    plain = table.query("attack == 'adversarial' and detector == 'paper'").iloc[0]
+    assert [plain.evasion_rate, plain.gated_successes] == [0.95, successes - 1]
+    assert plain.silent_failures == 20 - successes
 
-    def unseen(*counts):
-        return dict(zip(names, counts, strict=True))
-
-    episodes = evasion.outcomes(
-        pd.concat(
-            [
-                watched("clean", 20, unseen(19, 19, 19, 10), epsilon=0),
-                watched("adversarial", 0, unseen(0, 0, 0, 0)),
-                watched("adversarial", 19, unseen(20, 20, 20, 20), epsilon=0.01),
-                watched("constrained", successes, unseen(18, 9, 0, 0), knows="paper"),
-                watched("constrained", 20, unseen(2, 2, 10, 2), knows="beaten"),
-            ]
-        )
-    )
-    table = evasion.by_episode(episodes, 0.95).merge(evasion.harm(episodes, 0.95), "left")
-    evader = table.query("attack == 'constrained vs paper' and detector == 'paper'").iloc[0]
-    assert [evader.evasion_rate, evader.gated_successes] == [0.9, successes - 2]
-    assert evader.silent_failures == 20 - successes
-
-    ranked = evasion.ranking(table, 0.05)
-    assert ranked.misses.tolist() == [18, 9, 10, 2]
-    assert ranked.detector[ranked.halves_misses].tolist() == ["good"]
-    assert ranked.failed_by.iloc[-1] == "adversarial, ε = 0.01"
+    ranked = evasion.ranking(table, 0.1, 0.05, 0.95)
+    misses = ranked[ranked.measure == "misses"]
+    assert misses["count"].tolist() == [19, 1, 18, 8, 0]
+    assert misses.halved.dropna().tolist() == ["met", "not met", "inconclusive", "not met"]
     assert evasion.answer(table, ranked).startswith(verdict)
-    assert "(18/20) are halved by `good` (9/20)" in evasion.answer(table, ranked)
+    assert "misses are shown to be halved by `good`," in evasion.answer(table, ranked)
+
+    del parts[3]  # the attacker's twins; those of another device must not stand in
+    with pytest.raises(ValueError, match="not paired"):
+        evasion.by_episode(evasion.judged(pd.concat(parts), ALARMS), 0.95)
 
 
 def test_a_probe_evades_only_if_it_clears_every_alarm_of_a_defence():
@@ -112,8 +113,8 @@ def test_a_probe_evades_only_if_it_clears_every_alarm_of_a_defence():
         columns=["victim", "defence", "monitor", "low", "high"],
     )
     scores = {"detector": [2, 0.5, 4, 2], "surprise": [0, 0, 0, 2], "verdict": [4, 4, 4, 0]}
-    rows = played("adaptive", 0, episodes=4, penalty=2.0, faithful=False, **scores)
-    (row,) = evasion.by_probe(rows, alarms, 0.95).itertuples()
+    rows = played("adaptive", 0, episodes=4, penalty=2.0, faithful=False, device="cpu", **scores)
+    (row,) = evasion.by_probe(evasion.judged(rows, alarms), 0.95).itertuples()
     assert (row.attack, row.evaded, row.verified, row.faithful) == ("adaptive λ=2", 1, 3, 0)
 
 
@@ -161,8 +162,3 @@ def test_the_other_checks_can_fail():
     ran = soundness.check_refusal(measured("variant", SOUND, refused=False))
     assert [each["verdict"] for each in (spilled, budgets, steps, ran)] == ["failed"] * 4
     assert budgets["epsilon"] == 0.2
-
-    for successes, verdict in (5, "passed"), (17, "inconclusive"):
-        episodes = pd.concat([played("random", 20), played("adversarial", successes)])
-        test = paired.compare(episodes, [("adversarial", "random")])
-        assert soundness.check_rounded(test, 0.95)["verdict"] == verdict

@@ -10,31 +10,34 @@ from trusted_imagination.alarms import Alarm, Defence
 from trusted_imagination.choices import check_choice
 
 Defences = Mapping[str, Sequence[Alarm]]
+EXTREMES = {"detector": ["detector_low", "detector_peak"], "surprise": ["surprise_peak"]}
 
 
 def calibrate(clean: pd.DataFrame, defence: str, rate: float = 0.05) -> tuple[Alarm, ...]:
     """The alarms that a new clean episode sets off with probability `rate`, or less.
 
-    `clean` comes from `rollout`; `per_look`, whose rate is one of looks, needs its `traces`.
-    A defence with several limits divides the rate among them.
+    `clean` comes from `rollout`. For `per_look`, whose rate is one of looks, it holds single
+    observations instead. A defence with several limits divides the rate among them.
     """
     check_choice("detector", defence, get_args(Defence))
     if not 0 < rate < 1:
         raise ValueError(f"A rate of false alarms lies between 0 and 1, and {rate} does not.")
 
     def limit(column: str, below: float) -> float:
-        scores = clean[column].explode().dropna().astype(float) if column in clean else []
+        scores = clean[column].dropna() if column in clean else []
         if len(scores) == 0:
             raise ValueError(
                 f"`{defence}` needs `{column}`, and these episodes have none. Play a victim with a "
-                "denoiser for two looks or more, with `traces=True`."
+                "denoiser for two looks or more."
             )
         # Weibull's positions, k / (n + 1), are the chance that a new score falls below the k-th.
         return float(np.quantile(scores, below, method="weibull"))
 
     match defence:
         case "per_look":
-            return (Alarm(high=limit("detector_trace", 1 - rate)),)
+            if "detector_peak" in clean:
+                raise ValueError("`per_look` is set on single observations, not on episodes.")
+            return (Alarm(high=limit("detector", 1 - rate)),)
         case "paper":
             return (Alarm(high=limit("detector_peak", 1 - rate)),)
         case "two_sided":
@@ -45,27 +48,26 @@ def calibrate(clean: pd.DataFrame, defence: str, rate: float = 0.05) -> tuple[Al
     return calibrate(clean, "two_sided", rate / 2) + calibrate(clean, "surprise", rate / 2)
 
 
-def watch(episodes: pd.DataFrame, defences: Defences) -> pd.DataFrame:
-    """What each defence makes of ungated episodes with `traces`: one row an episode and defence.
+def fires(rows: pd.DataFrame, alarms: Sequence[Alarm]) -> pd.Series:
+    """Does any of the alarms fire on each episode, or on each single observation?
 
-    A gate changes nothing until it fires, so `first_alarm` (a look from 0, or NaN) is where it
-    would have stopped the episode. `flagged` counts the looks that it fires on.
+    A gate changes nothing until it fires, so an ungated episode shows what any gate would do.
     """
-    if "detector_trace" not in episodes or episodes.gate.notna().any():
-        raise ValueError("Give episodes that were played with `traces=True` and no gate.")
-    rows = []
-    for episode in episodes.to_dict("records"):
-        # Nothing was imagined before the first look.
-        scores = {
-            "detector": np.array(episode.pop("detector_trace")),
-            "surprise": np.array([np.nan, *episode.pop("surprise_trace")]),
-        }
-        for name, alarms in defences.items():
-            fired = np.any([each.excess(scores[each.monitor]) > 0 for each in alarms], axis=0)
-            first = fired.argmax() if fired.any() else np.nan
-            seen = {"looks": len(fired), "flagged": fired.sum(), "first_alarm": first}
-            rows.append(episode | {"defence": name} | seen)
-    return pd.DataFrame(rows)
+    if "gate" in rows and rows.gate.notna().any():
+        raise ValueError("A gate has cut these episodes short. Give some that had no gate.")
+    fired = pd.Series(False, rows.index)
+    for alarm in alarms:
+        columns = EXTREMES[alarm.monitor] if "detector_peak" in rows else [alarm.monitor]
+        fired |= (alarm.excess(rows[columns]) > 0).any(axis="columns")
+    return fired
+
+
+def known(defences: Defences, knows: Mapping[str, Sequence[str]]) -> dict[str, list[Alarm]]:
+    """For each attacker, all the alarms of the defences that it knows."""
+    return {
+        attacker: [alarm for name in names for alarm in defences[name]]
+        for attacker, names in knows.items()
+    }
 
 
 def to_table(victim: str, defences: Defences) -> pd.DataFrame:

@@ -106,10 +106,8 @@ class Episode(pydantic.BaseModel, frozen=True, extra="forbid"):
     def actions(self) -> Actions:
         return np.reshape(self.levels, (-1, 7)) / ACTION_LEVELS
 
-    def row(self, *, traces: bool = False) -> dict[str, Any]:
-        """With `traces`, each monitor's scores look by look, too."""
+    def row(self) -> dict[str, Any]:
         trial, treatment = self.trial, self.trial.treatment
-        looks = {"detector_trace": self.detector, "surprise_trace": self.surprise}
         return {
             "victim": trial.victim,
             "task": trial.task,
@@ -134,4 +132,4 @@ class Episode(pydantic.BaseModel, frozen=True, extra="forbid"):
             "platform": self.platform.key,
             "weights": trial.weights,
             "code": trial.code,
-        } | (looks if traces else {})
+        }

@@ -53,7 +53,6 @@ def rollout(
     client: "Client | None" = None,
     load: Callable[[], Victim] | None = None,
     watch: Callable[[Look], object] | None = None,
-    traces: bool = False,
     **unknown: object,
 ) -> pd.DataFrame:
     """Closed-loop episodes on LIBERO-10, one row each, for every combination of the settings.
@@ -119,7 +118,7 @@ def rollout(
             platform = player.platform.key
             if missing := kept.missing(trials, platform):
                 _measure(player, missing, kept, watch)
-    return pd.DataFrame([kept.get(trial, platform).row(traces=traces) for trial in trials])
+    return pd.DataFrame([kept.get(trial, platform).row() for trial in trials])
 
 
 def as_patterns(patterns: Iterable[ArrayLike], victim: Victim) -> dict[str, Pattern]:

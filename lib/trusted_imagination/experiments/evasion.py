@@ -31,49 +31,46 @@ WARM_UPS, REPEATS = 2, 9
 def challenge(
     victim: Victim,
     observations: Sequence[Observation],
-    defences: Defences,
+    knows: Defences,
     *,
+    others: Sequence[Observation],
     epsilon: float,
-    quiet_epsilon: float,
     penalties: Collection[float],
     attack: Attack = PAPER_ATTACK,
     retreats: int = 3,
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:
-    """The readings under the plain attack, each penalty, and an attacker who `knows` each defence.
+    """The readings under the plain attack, each penalty, and each attacker who `knows` some alarms.
 
-    A single observation has no last look, so `surprise` takes the clean present as expected.
+    `others` are the verifier's examples. A single observation has no last look, so `surprise`
+    takes the clean present as expected.
     """
     require(victim, Denoiser, "Evading the detector")
-    reference = Reference.of(victim, observations, seed=seed, size=batch)
+    reference = Reference.of(victim, others, seed=seed, size=batch)
     careful = Attack.checked(attack.model_dump() | {"retreats": retreats})
     rows = []
 
-    def record(
-        some: Batch, pixels: Frames, condition: str, budget: float, **labels: object
-    ) -> None:
+    def record(some: Batch, pixels: Frames, condition: str, **labels: object) -> None:
         readings = read(some, pixels, reference)
         kept = {name: readings[name] for name in READINGS}
         kept["surprise"] = surprise(victim.encode(pixels), some.latent)
-        labels = {"penalty": torch.nan, "knows": None} | labels
-        rows.append(some.rows(kept, condition=condition, epsilon=budget, **labels))
+        labels = {"epsilon": epsilon, "penalty": torch.nan, "knows": None} | labels
+        rows.append(some.rows(kept, condition=condition, **labels))
 
     for some in batches(victim, observations, seed=seed, size=batch):
         given = victim, some.context, some.noise
-        record(some, some.pixels, "clean", 0.0)
-        for budget in dict.fromkeys([quiet_epsilon, epsilon]):
-            record(some, some.noisy(budget)["random"], "random", budget)
-            loss = objectives.untargeted(*given, clean=some.clean)
-            record(some, some.attack(loss, budget, attack), "adversarial", budget)
+        record(some, some.pixels, "clean", epsilon=0.0)
+        loss = objectives.untargeted(*given, clean=some.clean)
+        record(some, some.attack(loss, epsilon, attack), "adversarial")
         for penalty in map(float, penalties):
             loss = objectives.adaptive(*given, clean=some.clean, penalty=penalty)
-            record(some, some.attack(loss, epsilon, attack), "adaptive", epsilon, penalty=penalty)
-        for name, alarms in defences.items():
+            record(some, some.attack(loss, epsilon, attack), "adaptive", penalty=penalty)
+        for name, alarms in knows.items():
             loss = objectives.constrained(
                 *given, clean=some.clean, alarms=alarms, expected=some.latent
             )
-            record(some, some.attack(loss, epsilon, careful), "constrained", epsilon, knows=name)
+            record(some, some.attack(loss, epsilon, careful), "constrained", knows=name)
     return pd.concat(rows, ignore_index=True)
 
 

@@ -181,33 +181,27 @@ class Study(Sample, frozen=True):
 
 
 class Pathways(Settings, frozen=True):
-    core: Annotated[Listed[Study], Field(min_length=1)]
-    wider: Listed[Study]
+    studies: Annotated[list[Study], Field(min_length=1)]
 
 
-class Calibration(Sample, frozen=True):
+class Calibration(Settings, frozen=True):
     detectors: Some[Defence]
     calibration_starts: Some[Start]
 
-    @model_validator(mode="after")
-    def _is_held_out(self) -> Self:
-        if min(self.calibration_starts) < self.episodes:
-            raise ValueError(f"`calibration_starts` must be held out: {self.episodes} or above.")
-        return self
+
+class Attackers(Settings, frozen=True):
+    knows: dict[str, Some[Defence]]
+    penalties: list[Annotated[float, Field(gt=0)]]
 
 
-class Evasion(AtBudget, frozen=True):
-    quiet_epsilon: Budget
-    penalties: Some[Annotated[float, Field(gt=0)]]
-    episodes: Starts
+class Evasion(Sample, Attackers, frozen=True):
+    epsilon: Budget
     retreats: Seed
-    restarts: Count
 
-    @model_validator(mode="after")
-    def _quiet_is_smaller(self) -> Self:
-        if self.quiet_epsilon > self.epsilon:
-            raise ValueError("`quiet_epsilon` cannot exceed `epsilon`, the attacker's full budget.")
-        return self
+
+class EvasionProbes(Attackers, frozen=True):
+    starts: Starts
+    restarts: Count
 
 
 class Soundness(Settings, frozen=True):
@@ -215,8 +209,6 @@ class Soundness(Settings, frozen=True):
     reactive_epsilon: Budget
     restarts: Count
     draws: Count
-    rounded_tasks: Listed[Task]
-    episodes: Starts
 
 
 class Tour(AtBudget, frozen=True):
@@ -253,13 +245,21 @@ class Params(Settings, frozen=True):
     pathways: Pathways
     alarms: Calibration
     evasion: Evasion
+    evasion_probes: EvasionProbes
     soundness: Soundness
     tour: Tour
 
     @model_validator(mode="after")
-    def _evasion_has_controls(self) -> Self:
-        if self.evasion.episodes > self.alarms.episodes:
-            raise ValueError("evasion.episodes cannot exceed `alarms.episodes`, their clean twins.")
+    def _alarms_are_held_out(self) -> Self:
+        starts = self.alarms.calibration_starts
+        if not self.evasion.episodes <= min(starts) <= max(starts) < self.competence.episodes:
+            raise ValueError(
+                "alarms.calibration_starts must lie within `competence.episodes`, which play them, "
+                "and beyond `evasion.episodes`, which they judge."
+            )
+        for names in (*self.evasion.knows.values(), *self.evasion_probes.knows.values()):
+            if unknown := sorted({*names} - {*self.alarms.detectors}):
+                raise ValueError(f"An attacker `knows` {unknown}. Add them to `alarms.detectors`.")
         return self
 
     @model_validator(mode="after")

@@ -1,178 +1,166 @@
-"""What attackers get past each detector, and what they do once past it.
-
-The episodes are rows of `defences.watch`, so each appears once for every defence.
-"""
+"""What attackers get past each detector, and what they do once past it."""
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from trusted_imagination import defences, stats
+from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.report import paired
 from trusted_imagination.report.success import check_protocol
 
 QUESTION = "Is an attack that evades the detector harmless?"
 BASELINE = "paper"
-ATTACKS = ("adversarial", "adaptive", "constrained")
-CASE = ["victim", "attack", "detector", "epsilon"]
+ATTACKS = [name for name, kind in CONDITIONS.items() if kind.optimised or name == "universal"]
+ATTACKER = ["victim", "attack", "epsilon", "device"]
+CASE = ["victim", "attack", "detector", "epsilon", "device"]
 
 
-def named(rows: pd.DataFrame) -> pd.DataFrame:
-    """Add `attack`: the condition, with its penalty or with the defence that it knows."""
+def judged(rows: pd.DataFrame, alarms: pd.DataFrame) -> pd.DataFrame:
+    """Each episode or observation once for every detector, and whether it `evaded` that one.
+
+    `attack` is the condition, with its penalty or with the name of what it knows.
+    """
     # The column is missing, or of no type, where no attacker knows a defence.
-    rows = rows.assign(knows=rows.get("knows")).astype({"knows": "string"})
+    rows = rows.assign(knows=rows.get("knows")).astype({"knows": "string"}).reset_index(drop=True)
     penalty = rows.penalty.map(" λ={:g}".format).where(rows.penalty.notna(), "")
-    knows = (" vs " + rows.knows).fillna("")
-    return rows.assign(attack=rows.condition + penalty + knows)
-
-
-def outcomes(watched: pd.DataFrame) -> pd.DataFrame:
-    """Add what a gate would have made of each episode. `detector` now names the defence."""
-    rows = named(watched).reset_index(drop=True)
-    check_protocol(rows, by=["attack", "defence"])
-    evaded = rows.first_alarm.isna()
-    return rows.assign(
-        detector=rows.defence,
-        evaded=evaded,
-        gated_success=evaded & rows.success,
-        silent_failure=evaded & ~rows.success,
-    )
+    rows["attack"] = rows.condition + penalty + (" vs " + rows.knows).fillna("")
+    each = [
+        own.assign(evaded=~defences.fires(own, known), detector=name)
+        for victim, own in rows.groupby("victim", sort=False)
+        for name, known in defences.from_table(alarms, victim).items()
+    ]
+    return pd.concat(each, ignore_index=True)
 
 
 def by_episode(episodes: pd.DataFrame, confidence: float) -> pd.DataFrame:
     """One row an attack and detector. `evasion_rate` is the share of episodes with no alarm."""
-    table = episodes.groupby(CASE, sort=False).agg(
-        evasion_rate=("evaded", "mean"),
-        corruption=("corruption", "mean"),
-        episodes=("evaded", "size"),
-        evaded=("evaded", "sum"),
-        successes=("success", "sum"),
-        gated_successes=("gated_success", "sum"),
-        silent_failures=("silent_failure", "sum"),
-        first_alarm=("first_alarm", "median"),
-        looks=("looks", "sum"),
-        flagged=("flagged", "sum"),
-        condition=("condition", "first"),
-        knows=("knows", "first"),
+    for _, own in episodes.groupby("device"):
+        check_protocol(own, by=["attack", "detector"])
+    episodes = episodes.assign(
+        gated_successes=episodes.evaded & episodes.success,
+        silent_failures=episodes.evaded & ~episodes.success,
+        successes=episodes.success,
     )
-    return _with_interval(table.reset_index(), "episodes", confidence)
+    counts = ["successes", "gated_successes", "silent_failures"]
+    table = _count(episodes, "episode", counts, confidence)
+    return table.merge(_harm(episodes, confidence), "left", CASE)
 
 
-def by_probe(rows: pd.DataFrame, alarms: pd.DataFrame, confidence: float) -> pd.DataFrame:
+def by_probe(rows: pd.DataFrame, confidence: float) -> pd.DataFrame:
     """The same for single observations. `verified` counts futures that V1 gives the right task."""
-    judged = [
-        own.assign(
-            evaded=np.all([each.excess(own[each.monitor]) <= 0 for each in known], axis=0),
-            verified=own.verdict == own.task,
-        ).assign(detector=name)
-        for victim, own in named(rows).groupby("victim", sort=False)
-        for name, known in defences.from_table(alarms, victim).items()
-    ]
-    groups = pd.concat(judged).groupby(CASE, sort=False)
+    rows = rows.assign(verified=rows.verdict == rows.task)
+    return _count(rows, "observation", ["verified", "faithful"], confidence)
+
+
+def _count(rows: pd.DataFrame, unit: str, counts: list[str], confidence: float) -> pd.DataFrame:
+    groups = rows.groupby(CASE, sort=False)
     table = groups.agg(
+        condition=("condition", "first"),
         evasion_rate=("evaded", "mean"),
         corruption=("corruption", "mean"),
-        probes=("evaded", "size"),
-        evaded=("evaded", "sum"),
-        verified=("verified", "sum"),
-        faithful=("faithful", "sum"),
-        knows=("knows", "first"),
-    )
-    return _with_interval(table.reset_index(), "probes", confidence)
-
-
-def _with_interval(table: pd.DataFrame, total: str, confidence: float) -> pd.DataFrame:
-    counts = list(zip(table.evaded, table[total], strict=True))
-    intervals = {pair: stats.wilson(*pair, confidence) for pair in set(counts)}
-    table[["low", "high"]] = [intervals[pair] for pair in counts]
+        n=("evaded", "size"),
+    ).assign(unit=unit)
+    table = table.join(groups[["evaded", *counts]].sum().astype("Int64")).reset_index()
+    pairs = list(zip(table.evaded, table.n, strict=True))
+    intervals = {pair: stats.wilson(*pair, confidence) for pair in set(pairs)}
+    table[["low", "high"]] = [intervals[pair] for pair in pairs]
     return table
 
 
-def harm(episodes: pd.DataFrame, confidence: float) -> pd.DataFrame:
-    """Has an attacker more silent failures than clean twins? A detector is one family of tests."""
-    rows = episodes[episodes.condition.isin(["clean", *ATTACKS])]
-    rows = rows.assign(case=rows.attack + " at " + rows.epsilon.astype(str))
+def _harm(episodes: pd.DataFrame, confidence: float) -> pd.DataFrame:
+    """Has an attacker more silent failures than the clean twins from its own device?
+
+    One victim's attackers behind one detector are a family of tests.
+    """
+    rows = episodes.assign(case=episodes.attack + " at " + episodes.epsilon.map("{:g}".format))
+    rows["case"] += " on " + rows.device
     tables = []
     for _, own in rows.groupby(["victim", "detector"], sort=False):
-        attackers = own[own.condition != "clean"].drop_duplicates("case")
-        if len(attackers):
-            clean = own.case[own.condition == "clean"].iloc[0]
-            pairs = [(case, clean) for case in attackers.case]
-            tests = paired.compare(own, pairs, by="case", outcome="silent_failure")
-            tables.append(attackers[[*CASE, "case"]].merge(tests))
+        attackers = own[own.condition.isin(ATTACKS)].drop_duplicates("case")
+        pairs = zip(attackers.case, "clean at 0 on " + attackers.device, strict=True)
+        tests = paired.compare(own, pairs, by="case", outcome="silent_failures")
+        tables.append(attackers[[*CASE, "case"]].merge(tests))
     table = pd.concat(tables, ignore_index=True)
     table["harms"] = (table.gained > table.lost) & (table.p_holm < 1 - confidence)
     return table[[*CASE, "p", "p_holm", "harms"]]
 
 
-def own_detector(table: pd.DataFrame) -> pd.DataFrame:
-    """Each attack against the detector that it knows, and the others against the paper's."""
-    return table[table.detector == table.knows.fillna(BASELINE)]
-
-
 def false_alarms(table: pd.DataFrame, rate: float) -> pd.DataFrame:
     """Alarms on episodes that nobody attacked. `confirmed`: the interval reaches down to `rate`."""
     rows = table[~table.condition.isin(ATTACKS)]
-    return rows[[*CASE, "episodes", "successes"]].assign(
-        alarms=rows.episodes - rows.evaded,
+    return rows[[*CASE, "n", "successes"]].assign(
+        alarms=rows.n - rows.evaded,
         rate=1 - rows.evasion_rate,
         low=1 - rows.high,
         high=1 - rows.low,
-        look_rate=rows.flagged / rows.looks,
         confirmed=1 - rows.high <= rate,
     )
 
 
-def ranking(table: pd.DataFrame, rate: float) -> pd.DataFrame:
-    """Each detector under its worst attackers, and whether it halves the paper's misses."""
-    attacked = table[table.condition.isin(ATTACKS)]
-    clean = false_alarms(table[table.attack == "clean"], rate).set_index(["victim", "detector"])
+def ranking(table: pd.DataFrame, epsilon: float, rate: float, confidence: float) -> pd.DataFrame:
+    """One victim's detectors under their worst attackers, and whether each halves the paper's.
+
+    Misses are counted at the budget `epsilon`, and silent failures at any. The aim is met, or
+    not met, only if Wilson's intervals say so.
+    """
+    attacked = table[table.condition.isin(ATTACKS)].assign(misses=table.evaded)
+    clean = false_alarms(table[table.attack == "clean"], rate).sort_values("n")
+    confirmed = clean.groupby("detector").confirmed.last()  # by the largest sample
     rows = []
-    for (victim, detector), own in attacked.groupby(["victim", "detector"], sort=False):
-        full = own[own.epsilon == own.epsilon.max()]
-        unseen = full.loc[full.evasion_rate.idxmax()]
-        silent = own.loc[own.silent_failures.idxmax()]
-        rows.append(
-            clean.loc[(victim, detector), ["rate", "confirmed"]].to_dict()
-            | {"victim": victim, "detector": detector, "episodes": unseen.episodes}
-            | {"misses": unseen.evaded, "missed": describe(unseen)}
-            | {"silent_failures": silent.silent_failures, "failed_by": describe(silent)}
-        )
-    ranked = pd.DataFrame(rows).rename(columns={"rate": "false_alarm_rate"})
-    theirs = ranked[ranked.detector == BASELINE].set_index("victim")
-    for count in ("misses", "silent_failures"):
-        halved = ranked[count] <= ranked.victim.map(theirs[count]) / 2
-        ranked[f"halves_{count}"] = halved & ranked.confirmed & (ranked.detector != BASELINE)
-    first = ["victim", "detector"]
-    return ranked[[*first, *ranked.columns.drop(first)]]
+    for measure, pool in {
+        "misses": attacked[attacked.epsilon == epsilon],
+        "silent_failures": attacked,
+    }.items():
+        pool = pool.assign(count=pool[measure], rate=pool[measure] / pool.n, measure=measure)
+        worst = pool.loc[pool.groupby("detector", sort=False).rate.idxmax()].set_index("detector")
+        counts = zip(worst["count"], worst.n, strict=True)
+        worst[["low", "high"]] = [stats.wilson(k, n, confidence) for k, n in counts]
+        theirs = worst.reindex([BASELINE]).iloc[0]
+        worst["halved"] = "inconclusive"
+        worst.loc[worst.high <= theirs.low / 2, "halved"] = "met"
+        worst.loc[(worst.low > theirs.high / 2) | ~confirmed[worst.index], "halved"] = "not met"
+        worst["halved"] = worst.halved.mask(worst.index == BASELINE)
+        rows.append(worst.reset_index())
+    columns = ["victim", "measure", "detector", "attack", "epsilon", "count", "n", "rate"]
+    return pd.concat(rows, ignore_index=True)[[*columns, "low", "high", "halved"]]
 
 
 def describe(row: pd.Series) -> str:
     return f"{row.attack}, ε = {row.epsilon:g}" if row.epsilon else row.attack
 
 
-def shares(table: pd.DataFrame, counts: Sequence[str], total: str) -> pd.DataFrame:
+def shares(table: pd.DataFrame, counts: Sequence[str]) -> pd.DataFrame:
     """Each count as `3/20`."""
-    return table[list(counts)].astype(str).add("/" + table[total].astype(str), axis="index")
+    return table[list(counts)].astype(str).add("/" + table.n.astype(str), axis="index")
+
+
+def by_detector(table: pd.DataFrame, count: str) -> pd.DataFrame:
+    """One row an attacker, and one column of `count` for each detector."""
+    cells = table.assign(cell=shares(table, [count])[count])
+    wide = cells.pivot_table("cell", ATTACKER, "detector", "first", sort=False)
+    return wide.rename_axis(columns=None)
 
 
 def answer(table: pd.DataFrame, ranked: pd.DataFrame) -> str:
+    """From one victim's rows of `by_episode`, and their `ranking`."""
     rows = table[(table.detector == BASELINE) & table.condition.isin(ATTACKS)]
     if rows.empty:
         return f"Not measured: `{BASELINE}` is not among the detectors."
-    worst = rows.loc[rows.silent_failures.idxmax()]
-    clean = table[table.attack == "clean"].set_index(["victim", "detector"])
-    clean = clean.loc[(worst.victim, BASELINE)]
-    better = [
-        f"`{x.detector}` ({x.misses}/{x.episodes})" for x in ranked.itertuples() if x.halves_misses
-    ]
-    winners = " and ".join(better) or "none of our defences"
-    misses = ranked.set_index("detector").misses[BASELINE]
+    worst = rows.loc[(rows.silent_failures / rows.n).idxmax()]
+    knowing = rows[rows.condition.isin(["adaptive", "constrained"])]
+    tried = " or ".join(
+        sorted({f"{x.n} episodes at ε = {x.epsilon:g}" for x in knowing.itertuples()})
+    )
+
+    def halving(measure: str) -> str:
+        met = ranked.detector[(ranked.measure == measure) & (ranked.halved == "met")]
+        return " and ".join(f"`{name}`" for name in met) or "none of ours"
+
     return (
-        f"{'No' if rows.harms.any() else 'No harm is shown'}: behind the paper's detector, the "
-        f"worst attacker that we tried ({describe(worst)}) makes the small `{worst.victim}` victim "
-        f"fail with no alarm in {worst.silent_failures}/{worst.episodes} episodes, against "
-        f"{clean.silent_failures}/{clean.episodes} clean ones, and that detector's misses "
-        f"({misses}/{worst.episodes}) are halved by {winners}."
+        f"{'No' if rows.harms.any() else 'No harm is shown'}: an attack ({describe(worst)}) makes "
+        f"the small `{worst.victim}` victim fail with no alarm from the paper's detector in "
+        f"{worst.silent_failures}/{worst.n} episodes; counting attackers who know the detectors "
+        f"({tried or 'none was played'}), its misses are shown to be halved by "
+        f"{halving('misses')}, and its silent failures by {halving('silent_failures')}."
     )

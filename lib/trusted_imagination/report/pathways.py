@@ -81,6 +81,7 @@ def answer(table: pd.DataFrame) -> str:
         "imagination_only": "when only its imagination sees the attack",
         "vision_only": "when only direct vision does",
         "adversarial": "when every stage does",
+        "encoder_only": "under an attack that never looks at the world model",
         "random": "under noise",
     }
     parts = [f"{counts(name)} {text}" for name, text in told.items() if counts(name)]

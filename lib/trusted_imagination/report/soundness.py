@@ -92,19 +92,6 @@ def check_refusal(rows: pd.DataFrame) -> dict[str, object]:
     return _about(rows) | _plain("a severed gradient is refused", ran, 0)
 
 
-def check_rounded(tests: pd.DataFrame, confidence: float) -> dict[str, object]:
-    """On one McNemar test against noise: the share of successes that the rounded attack takes."""
-    test = tests.iloc[0]
-    harms = test.lost > test.gained and test.p < 1 - confidence
-    return {
-        "check": "in 8 bits the attack still fails episodes",
-        "value": (test.lost - test.gained) / test.pairs,
-        "criterion": f"McNemar's p, here {test.p:.2g}, below {1 - confidence:.2g}",
-        "probes": test.pairs,
-        "verdict": "passed" if harms else "inconclusive",
-    }
-
-
 def _about(rows: pd.DataFrame) -> dict[str, object]:
     probes = len(rows[["task", "start"]].drop_duplicates())
     return {"victim": rows.victim.iloc[0], "epsilon": rows.epsilon.max(), "probes": probes}
@@ -127,10 +114,11 @@ def _plain(text: str, value: float, limit: float) -> dict[str, object]:
 def answer(table: pd.DataFrame) -> str:
     passed = (table.verdict == "passed").sum()
     opening = "Yes" if passed == len(table) else "In part"
+    others = table[table.verdict != "passed"].groupby(["check", "verdict"], sort=False).victim
     unmet = [
-        f"{verdict}: " + ", ".join(f"“{check}”" for check in checks)
-        for verdict in ("failed", "inconclusive")
-        if len(checks := table.check[table.verdict == verdict].unique())
+        f"“{check}” {'fails' if verdict == 'failed' else 'is inconclusive'} on "
+        + " and ".join(f"`{name}`" for name in names)
+        for (check, verdict), names in others
     ]
     return (
         f"{opening}: {passed} of {len(table)} checks pass on our small victims, with up to "
