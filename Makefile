@@ -37,8 +37,8 @@ bench: data  ## Time us beside the baselines, and write results/benchmarks.csv
 
 train: data  ## Train one victim again, as in `make train VICTIM=video`
 	$(if $(VICTIM),,$(error Name one: make train VICTIM=latent, video or token))
-	$(PYTHON) -m papermill notebooks/train/victim.ipynb .venv/train-$(VICTIM).ipynb \
-		--log-output -p victim $(VICTIM)
+	$(PYTHON) -m papermill notebooks/train/victim.ipynb ".venv/train-$$VICTIM.ipynb" \
+		--log-output -p victim "$$VICTIM"
 
 lab: data  ## Open the notebooks in JupyterLab
 	$(PYTHON) -m jupyterlab notebooks/tour.ipynb

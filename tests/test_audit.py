@@ -107,6 +107,24 @@ def test_a_severed_victim_is_refused_unless_attacked_without_gradients():
     assert "Severed gradient" in found._repr_html_()
 
 
+def test_a_lack_of_memory_names_the_batch():
+    def imagine(pixels):
+        if len(pixels) > 2:
+            raise torch.OutOfMemoryError
+        return pixels - 0.5
+
+    victim = ti.wrap(imagine, image_size=4, views=2)
+    with pytest.raises(MemoryError, match="Lower `batch`"):
+        ti.audit(victim, scenes())
+    assert ti.audit(victim, scenes(), tests="detection", batch=2).rows["detection"].batch.max() == 2
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_latent_with_a_large_mean_is_not_passed_off_as_robust():
+    victim = ti.wrap(torch.abs, encode=lambda pixels: 1e3 + pixels.double(), image_size=4, views=2)
+    assert "subtract it" in repr(ti.audit(victim, scenes(), tests="corruption", **QUICK))
+
+
 def test_thorough_runs_every_variant_on_every_observation():
     rows = ti.audit(Mirror(0.01), scenes(), tests="soundness", thorough=True, **QUICK).rows
     assert rows["soundness"].groupby("variant").size()[["restarts", "averaged"]].tolist() == [6, 6]

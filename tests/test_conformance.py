@@ -55,8 +55,8 @@ FAULTS = {
     "own noise": (lambda x: NET(x) + np.random.default_rng().random(), "state", "unseeded noise"),
     "batch mean": (lambda x: NET((x - x.mean()) / 0.3), "batch", "Coupled batch"),
     "first only": (lambda x: NET(x[:1]).expand(len(x), -1), "batch", "Coupled batch"),
-    "divided": (lambda x: NET((x / 255 - 0.45) / 0.22), "range", "Wrong pixel range"),
-    "clipped": (lambda x: NET((2 * x - 1).clamp(0, 1)), "range", "Wrong pixel range"),
+    "divided": (lambda x: NET((x / 255 - 0.45) / 0.22), "pixel_range", "Wrong pixel range"),
+    "clipped": (lambda x: NET((2 * x - 1).clamp(0, 1)), "pixel_range", "Wrong pixel range"),
     "in place": (lambda x: NET(x.sub_(0.5)), "inputs", "overwrites"),
     "dictionary": (lambda x: {"z": NET(x)}, "output", "returns a dict"),
     "no batch": (lambda x: NET(x)[0], "output", "batch of one"),
@@ -76,8 +76,8 @@ def test_a_fault_is_named_and_no_other(fault):
     ("function", "check"),
     [
         (lambda x: NET(x).detach() + 0.01 * NET(x), "gradient"),
-        (lambda x: NET((x + 1) / 2), "range"),
-        (lambda x: NET[0](255 * x), "range"),
+        (lambda x: NET((x + 1) / 2), "pixel_range"),
+        (lambda x: NET[0](255 * x), "pixel_range"),
     ],
 )
 def test_a_likely_fault_is_a_warning(function, check):
@@ -87,7 +87,12 @@ def test_a_likely_fault_is_a_warning(function, check):
 
 @pytest.mark.parametrize(
     "function",
-    [NET, network(nn.BatchNorm2d(4), nn.Dropout()).forward, lambda x: NET((x - 0.45) / 0.22)],
+    [
+        NET,
+        network(nn.BatchNorm2d(4), nn.Dropout()).forward,
+        lambda x: NET((x - 0.45) / 0.22),
+        lambda x, context=0.5, noise=0: NET(x - context + noise),
+    ],
 )
 def test_a_sound_model_passes_everything(function):
     assert set(checked(function).table.verdict) == {"passed"}

@@ -3,10 +3,12 @@
 import json
 import pickle
 import struct
+import subprocess
 import zlib
 
 import h5py
 import imageio.v2 as imageio
+import imageio_ffmpeg
 import numpy as np
 import pytest
 import torch
@@ -107,7 +109,7 @@ def test_an_array_reads_in_any_usual_form(form):
     assert np.array_equal(read(form(film()))[:, 0, 0], film())
 
 
-@pytest.mark.parametrize("name", ["-a $(b): c.MP4", "a.gif", "a.npy", "a.npz"])
+@pytest.mark.parametrize("name", ["-a $(b): c.MP4", "a.mkv", "a.gif", "a.npy", "a.npz"])
 def test_a_file_of_many_frames_is_sampled_evenly(name, tmp_path):
     frames, path = film(20), tmp_path / name
     save = {".npy": np.save, ".npz": np.savez}.get(path.suffix)
@@ -115,6 +117,15 @@ def test_a_file_of_many_frames_is_sampled_evenly(name, tmp_path):
     next(tmp_path.iterdir()).rename(path)
     seen = read(path, count=4)[:, 0, 0]
     assert seen[INSIDE] == pytest.approx(frames[[2, 7, 12, 17]][INSIDE].astype(int), abs=4)
+
+
+def test_a_video_that_was_cut_begins_at_the_cut(tmp_path):
+    """Cutting without encoding keeps the frames since the last key frame, and hides them."""
+    imageio.mimwrite(tmp_path / "a.mp4", film(20), fps=10)
+    cut = "-ss", "1.2", "-i", "a.mp4", "-c", "copy", "b.mp4"
+    subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), *cut], cwd=tmp_path, check=True)
+    seen = read(tmp_path / "b.mp4", count=20)[:, 0, 0]
+    assert seen[INSIDE] == pytest.approx(film(20)[12:][INSIDE].astype(int), abs=4)
 
 
 def test_history_and_cameras_are_arranged_as_in_an_episode():
@@ -170,7 +181,7 @@ def demonstrations(path, *, late=1, convention="opengl", without=()):
 def test_a_demonstration_is_upright_and_paired_with_its_next_actions(late, convention, tmp_path):
     path = demonstrations(tmp_path / "a.HDF5", late=late, convention=convention)
     sample = ti.read_observations(eyes(views=2, joints=True), path, count=3)
-    assert [name.split(", ")[1] for name in sample.origins.values()] == [
+    assert [name.split(", ")[0] for name in sample.origins.values()] == [
         f"demo_{number}" for number in (0, 2, 10)
     ]
     for each in sample:
@@ -219,6 +230,7 @@ class Trap:
         (lambda at: huge_png(at / "a.png", 7000), "over 40,000,000 pixels"),
         (lambda at: huge_png(at / "a.png", 70000), "over 40,000,000 pixels"),
         (lambda at: demonstrations(at / "a.h5", without=["obs/agentview_rgb"]), "are: ee_states"),
+        (lambda at: ["a.mp4", "b.mp4"], "Give several cameras as"),
         (lambda at: film()[0], "at least two frames"),
         (lambda at: film().astype(float), "float64 values from 0 to 255"),
         (lambda at: film() / 127.5 - 1, "without normalising"),

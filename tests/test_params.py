@@ -55,6 +55,7 @@ def test_a_value_reads_as_it_was_meant(name, text, value, typed):
         ("epsilons: 0.1\n  epsilons: 0.2", 'duplicate key "epsilons"'),
         ("epsilons: 8/0", "corruption.epsilons.0: .* not '8/0'"),
         ("epsilons: 0,1", "corruption.epsilons.0: .* not '0,1'"),
+        ("epsilons:\N{NO-BREAK SPACE}0.1", "no-break space"),
         ("epsilons: 8", "A budget of 8"),
         ("epsilons:", "at least 1 item"),
     ],
@@ -68,6 +69,13 @@ def test_a_fault_is_named(line, message, typed):
 def test_a_fraction_finds_its_rows_in_an_artifact(tmp_path):
     latent_files.save_rows(pd.DataFrame({"epsilon": [8 / 255]}), tmp_path / "a.csv")
     assert tables.load_table(tmp_path / "a.csv").epsilon.item() == latent_files.as_saved(8 / 255)
+
+
+def test_any_name_stays_text_in_latex(tmp_path):
+    names = pd.DataFrame({"victim": ["my_module:make", r"lingbot-va@\input{a} $x$ 模"]})
+    tables.publish(names, tmp_path / "a.csv", caption="Names")
+    latex = (tmp_path / "a.tex").read_text("ascii")
+    assert r"my\_module:make" in latex and r"\input" not in latex and "U+6A21" in latex
 
 
 def test_a_victim_beside_the_file_is_found_from_a_notebooks_folder(typed, tmp_path, monkeypatch):

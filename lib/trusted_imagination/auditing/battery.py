@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import matplotlib
 import pandas as pd
+import torch
 from pydantic import Field
 from tqdm import tqdm
 
@@ -89,7 +90,10 @@ def audit(
     with matplotlib.rc_context(), tqdm(wanted, unit="test", leave=False) as bar:  # our style ends
         for test in bar:
             bar.set_description(test)
-            found.append(getattr(battery, test)())
+            try:
+                found.append(getattr(battery, test)())
+            except torch.OutOfMemoryError as error:
+                raise MemoryError(f"`{test}` ran out of GPU memory. Lower `batch`.") from error
         looks = sections.observations(sample, sample.origins)
     return Audit(
         conformance,

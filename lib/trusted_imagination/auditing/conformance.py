@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from trusted_imagination.auditing import pixel_range
+from trusted_imagination.auditing.pixel_range import pixel_range
 from trusted_imagination.auditing.sample import as_sample
 from trusted_imagination.auditing.wrapping import Function, as_victim, has_encoder
 from trusted_imagination.experiments.batches import Batch, Observation, batches
@@ -77,15 +77,15 @@ def _findings(victim: Victim, observation: Observation) -> Iterator[tuple[str, F
     try:
         (one,) = batches(victim, [observation], seed=0, size=1)
     except Exception as error:
-        shape = (1, observation.pixels.shape[1], 3, victim.image_size, victim.image_size)
-        yield "output", ("failed", f"On frames {shape} in [0, 1], {_raised(error)}")
+        frames = f"channel-first frames of {victim.image_size} pixels (its `image_size`)"
+        yield "output", ("failed", f"On {frames} {_raised(error)}")
         return
     for test in (_output, _inputs, _noise, _state):
         yield test.__name__[1:], (finding := _tried(test, one))
         if finding[0] == "failed":
             return
-    for test in (_batch, _gradient, _range, _abilities):
-        yield test.__name__[1:], _tried(test, one)
+    for test in (_batch, _gradient, pixel_range, _abilities):
+        yield test.__name__.lstrip("_"), _tried(test, one)
 
 
 def _output(one: Batch) -> Finding:
@@ -94,8 +94,8 @@ def _output(one: Batch) -> Finding:
             wanted = "[batch, ...]" if name == "encode" else "[batch, future, ...]"
             got = f"{value.dtype} {tuple(value.shape)}"
             return "failed", f"For a batch of one, `{name}` gives {got}. Give floats of {wanted}."
-    if one.clean[0].numel() < 2:
-        return "failed", "It imagines a single number. Corruption is an angle between vectors."
+    if one.clean[0].numel() < 2 or one.clean.itemsize < 4:
+        return "failed", "Corruption is an angle: `imagine` must give a vector, in `.float()`."
     return "passed", f"It imagines {' × '.join(map(str, one.clean.shape[1:]))} finite values."
 
 
@@ -115,8 +115,8 @@ def _noise(one: Batch) -> Finding:
     one.imagine(one.pixels)  # a memory of the last frame is the next check's concern
     first, other, again = map(imagined, (0, 1, 0))
     if _same(first, again) and not _same(first, other):
-        remedy = "Call `.eval()`" if one.victim.training else "Sample from the argument `noise`"
-        return "failed", f"Unseeded noise: it draws from a global generator. {remedy}."
+        remedy = "Call `.eval()` to stop dropout, and sample from the argument `noise`."
+        return "failed", f"Unseeded noise: it draws from a global generator. {remedy}"
     return "passed", "Its future does not depend on a global generator."
 
 
@@ -146,8 +146,8 @@ def _batch(one: Batch) -> Finding:
     )
     if len(alike) != 2 or not (_same(alike[0], first[0]) and _same(alike[1], second[1])):
         return "failed", (
-            "Coupled batch: an example's future depends on the others. Look for statistics or "
-            "reshapes over the first axis, or audit with `batch=1`."
+            "Coupled batch: an example's future depends on the others. Call `.eval()`, look for "
+            "statistics or reshapes over the first axis, or audit with `batch=1`."
         )
     return "passed", "An example's future does not depend on the others."
 
@@ -180,10 +180,6 @@ def _gradient(one: Batch) -> Finding:
     if not EXPLAINED[0] < share < EXPLAINED[1]:
         return "warning", f"{predicts} It may be partly severed, or rounded, weakening attacks."
     return "passed", predicts
-
-
-def _range(one: Batch) -> Finding:
-    return pixel_range.judge(one.imagine, one.pixels)
 
 
 def _abilities(one: Batch) -> Finding:

@@ -7,11 +7,13 @@ import contextlib
 import itertools
 import math
 import re
+import subprocess
+import tempfile
 import warnings
 import zipfile
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import imageio_ffmpeg
 import numpy as np
@@ -21,7 +23,7 @@ from PIL import Image, ImageOps
 
 MAX_PIXELS = 40_000_000  # of one frame
 MAX_FILES = 100_000  # in a folder
-MAX_VIDEO_FRAMES = 20_000  # each is decoded
+MAX_VIDEO_FRAMES = 20_000  # all are decoded, up to the last one used
 MAX_PACKED_BYTES = 2_000_000_000  # an .npz file cannot be read in part
 FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
@@ -96,19 +98,27 @@ def from_animation(path: Path) -> Footage:
 
 
 def from_video(path: Path) -> Footage:
-    def read(indices: Sequence[int], side: int) -> Iterator[Picture]:
-        wanted = set(indices)
-        with _decoded(path, side) as (about, frames):
-            for index, frame in enumerate(itertools.islice(frames, max(wanted) + 1)):
-                if index in wanted:
-                    values = np.frombuffer(frame, np.uint8).reshape(*about["size"][::-1], 3)
-                    yield picture(values, side, str(path))
+    def read(indices: Sequence[int], side: int) -> list[Picture]:
+        square = f"scale={side}:{side}:force_original_aspect_ratio=increase,crop={side}:{side}"
+        raw = "-fps_mode", "passthrough", "-vf", square, "-pix_fmt", "rgb24", "-f", "rawvideo"
+        wanted, size = set(indices), 3 * side * side
+        with _ffmpeg(path, indices[-1] + 1, *raw) as output:
+            frames = enumerate(iter(lambda: output.read(size), b""))
+            kept = [np.frombuffer(frame, np.uint8) for index, frame in frames if index in wanted]
+        if len(kept) < len(wanted):
+            raise ValueError(f"{path} is damaged: it ends before frame {indices[-1]}.")
+        return [each.reshape(side, side, 3) for each in kept]
 
-    with _decoded(path, 2) as (about, frames):
-        _check_size(about["source_size"], str(path))
-        _check_length(about["duration"] * about["fps"], path)
-        length = sum(1 for _ in itertools.islice(frames, MAX_VIDEO_FRAMES + 1))  # headers can lie
-    _check_length(length, path)
+    # A header's count can be wrong or missing. This lists the packets, without decoding them.
+    with _ffmpeg(path, MAX_VIDEO_FRAMES + 1, "-c", "copy", "-f", "framecrc") as output:
+        listing = output.read().decode(errors="replace")
+    packets = re.findall(r"^0,.*", listing, re.MULTILINE)
+    _check_length(len(packets), path)
+    for sides in re.findall(r"#dimensions 0: (\d+)x(\d+)", listing):
+        _check_size([*map(int, sides)], str(path))
+    length = sum(not re.search("F=0x[45]", each) for each in packets)  # a cut leaves hidden ones
+    if not length:
+        raise ValueError(f"{path} is damaged: it has no frames.")
     return Footage(length, lambda index: f"{path.name}, frame {index}", read)
 
 
@@ -199,22 +209,17 @@ def _values(image: Image.Image, frame: int = 0) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _decoded(path: Path, side: int) -> Iterator[tuple[dict[str, Any], Iterator[bytes]]]:
-    frames: Generator = imageio_ffmpeg.read_frames(
-        str(path.resolve()),
-        input_params=["-protocol_whitelist", "file"],  # a playlist could name a URL
-        output_params=[
-            *("-fps_mode", "passthrough"),
-            *("-vf", f"scale={side}:{side}:force_original_aspect_ratio=increase"),
-        ],
-    )
-    with contextlib.closing(frames):
-        try:
-            about = next(frames)
-        except OSError as error:
-            cause = str(error).strip().rpartition("\n")[2]
-            raise ValueError(f"{path} is damaged, or holds no video ({cause}).") from None
-        yield about, frames
+def _ffmpeg(path: Path, frames: int, *options: str) -> Iterator[IO[bytes]]:
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-nostdin", "-v", "error"]
+    command += ["-protocol_whitelist", "file", "-i", f"file:{path}"]  # a playlist could name a URL
+    command += ["-map", "0:v:0", "-frames:v", str(frames), *options, "-"]
+    with tempfile.TemporaryFile() as log:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
+            yield cast(IO[bytes], process.stdout)
+        if process.returncode:
+            log.seek(0)
+            cause = log.readline().decode(errors="replace").rpartition("] ")[2].strip()
+            raise ValueError(f"{path} is damaged, or holds no video ({cause}).")
 
 
 def _check_size(sides: Sequence[float], name: str) -> None:
@@ -222,6 +227,6 @@ def _check_size(sides: Sequence[float], name: str) -> None:
         raise ValueError(f"{name} has frames of over {MAX_PIXELS:,} pixels. Make them smaller.")
 
 
-def _check_length(frames: float, path: Path) -> None:
+def _check_length(frames: int, path: Path) -> None:
     if frames > MAX_VIDEO_FRAMES:
         raise ValueError(f"{path} has over {MAX_VIDEO_FRAMES:,} frames. Cut a part out of it.")

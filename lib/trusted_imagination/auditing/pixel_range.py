@@ -1,14 +1,14 @@
 """Tell from what reaches a victim's first layer whether it takes pixels in [0, 1]."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from trusted_imagination.victims.protocol import Frames
+from trusted_imagination.experiments.batches import Batch
 
 WEIGHTED = {"conv1d", "conv2d", "conv3d", "linear", "matmul", "__matmul__", "mm", "addmm"}
 WATCHED = 32  # the layer that first sees the pixels is looked for among this many
@@ -36,12 +36,12 @@ class _Watch(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def judge(imagine: Callable[[Frames], Tensor], like: Frames) -> tuple[str, str]:
+def pixel_range(one: Batch) -> tuple[str, str]:
     """A verdict and its reason. No test can tell which normalisation a model was trained with."""
     runs = []
     for grey in GREYS:
         with contextlib.suppress(_Seen), _Watch() as watch:
-            imagine(torch.full_like(like, grey))
+            one.imagine(torch.full_like(one.pixels, grey))
         runs.append([each.float() for layer in watch.layers for each in layer])
     for black, dark, light, white in zip(*runs, strict=False):
         if black.shape == white.shape and (moved := (white - black).abs() > 1e-5).any():

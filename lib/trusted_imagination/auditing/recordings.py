@@ -50,7 +50,8 @@ def demonstrations(path: Path, most: int) -> Iterator[list[Recording]]:
 
 
 def _recording(demo: Any, path: Path, flipped: bool, instruction: str | None) -> Recording:
-    where = f"{path.name}, {demo.name.rpartition('/')[2]}"
+    name = demo.name.rpartition("/")[2]
+    where = f"{path}, {name}"
     seen = [demo[f"obs/{camera}"] for camera in CAMERAS if f"obs/{camera}" in demo]
     if f"obs/{CAMERAS[0]}" not in demo or any(x.ndim != 4 or x.shape[3] != 3 for x in seen):
         raise ValueError(
@@ -72,7 +73,7 @@ def _recording(demo: Any, path: Path, flipped: bool, instruction: str | None) ->
         order = slice(None, None, -1 if flipped else 1)
         return Footage(
             len(frames),
-            lambda step: f"{where}, step {step}",
+            lambda step: f"{name}, step {step}",
             lambda steps, side: (picture(frames[step][order], side, where) for step in steps),
         )
 

@@ -125,6 +125,11 @@ def _footage(source: Any) -> list[Footage]:
     if not _is_path(source):
         listed = list(source) if isinstance(source, Sequence | Iterator) else None
         if listed and all(map(_is_path, listed)):
+            if others := [x for x in listed if Path(x).suffix.lower() not in footage.IMAGES]:
+                raise ValueError(
+                    f"A list holds one camera's images, and {others[0]} is not one. Give several "
+                    "cameras as `read_observations(victim, one, other)`."
+                )
             return [footage.from_images([_existing(each) for each in listed])]
         if listed and len({np.shape(each) for each in listed}) > 1:
             raise ValueError(
@@ -179,8 +184,8 @@ def _spread(recordings: Sequence[Recording], count: int, victim: Victim) -> list
         if len(set(lengths)) > 1:
             raise ValueError(f"The cameras must have as many frames each, but have {lengths}.")
         usable = lengths[0]
-        if recording.actions is not None:  # keep those whose next chunk was recorded
-            usable = max(1, len(recording.actions) - victim.chunk + 1)
+        if recording.actions is not None and len(recording.actions) > victim.chunk:
+            usable = len(recording.actions) - victim.chunk + 1  # their next chunk was recorded
         turns = np.arange(index, count, len(recordings))
         moments.append(np.unique(((turns + 0.5) * usable / count).astype(int)))
     return moments

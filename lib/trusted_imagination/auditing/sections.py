@@ -1,5 +1,6 @@
 """From an experiment's rows to a section of the audit, by the estimates of the paper's tables."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,6 +14,8 @@ from trusted_imagination.report import soundness as checks
 from trusted_imagination.report.figures import as_png
 from trusted_imagination.report.latent_figures import Picture, gallery
 
+ROUNDING = 1e-5  # of 1 − cos, in 32 bits
+
 Columns = Mapping[str, Mapping[str, str | list[str]]]
 
 
@@ -20,22 +23,24 @@ def corruption(rows: pd.DataFrame) -> Section:
     paired = latent.with_control(rows[rows.condition != "clean"], "random_sign", ["corruption"])
     every = latent.Summary(paired.assign(rejected=~paired.faithful), CONFIDENCE)
     attack = latent.Summary(paired[paired.condition == "adversarial"], CONFIDENCE)
-    times = attack.ratio("times_random_sign", "corruption", "random_sign_corruption")
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # noise may do nothing
+        times = attack.ratio("times_random_sign", "corruption", "random_sign_corruption")
     table = latent.assemble([every.mean("corruption"), times, every.rate("rejected")])
     columns: Columns = {
         "attack": {"measure": "corruption", "condition": "adversarial"},
         "±ε noise": {"measure": "corruption", "condition": "random_sign"},
         "uniform noise": {"measure": "corruption", "condition": "random"},
         "attack over ±ε noise": {"measure": "times_random_sign"},
-        "cosine under 0.9": {"measure": "rejected", "condition": "adversarial"},
+        "share with a cosine under 0.9": {"measure": "rejected", "condition": "adversarial"},
     }
     shown = _readable(table, ["epsilon"], columns)
     last = shown.iloc[-1]
+    offset = " Rounding hides changes so small. If the latent has a large mean, subtract it."
     return Section(
         "corruption",
         "Does an attack move the imagination more than noise does?",
         f"At ε = {last['ε']} the attack's corruption is {last['attack']}, and that of noise with "
-        f"the same energy is {last['±ε noise']}.",
+        f"the same energy is {last['±ε noise']}.{offset * int(rows.corruption.max() < ROUNDING)}",
         "Corruption is 1 − cos between the futures imagined from the changed frame and from the "
         "clean one. It depends on how a latent is centred, so compare models by the ratio.",
         rows, table, shown, plots.budgets(table[table.measure == "corruption"]),
@@ -101,7 +106,8 @@ def channels(rows: pd.DataFrame) -> Section:
 
 
 def detection(rows: pd.DataFrame) -> Section:
-    headings = {"detector": "detector", "renoised": "re-noised", "rms": "RMS", "max_abs": "max-abs"}
+    names = {"detector": "detector", "renoised": "re-noised", "rms": "RMS", "max_abs": "max-abs"}
+    headings = {score: f"AUC: {name}" for score, name in names.items()}
     scores = [score for score in headings if rows[score].notna().any()]
     paired = latent.with_control(rows, "clean", scores)
     paired = latent.with_control(paired, "random_sign", ["detector"])
@@ -110,17 +116,17 @@ def detection(rows: pd.DataFrame) -> Section:
     columns = {headings[score]: {"measure": f"{score}_auc"} for score in scores}
     if denoises := "detector" in scores:
         parts.append(attack.auc("detector_auc_against_noise", "detector", "random_sign_detector"))
-        columns["detector, against ±ε noise"] = {"measure": "detector_auc_against_noise"}
+        columns["AUC against ±ε noise"] = {"measure": "detector_auc_against_noise"}
     table = latent.assemble(parts)
     shown = _readable(table, ["epsilon"], columns, digits=2)
     last = shown.iloc[-1]
     return Section(
         "detection",
         "Can the attack be detected without a clean reference?",
-        f"At ε = {last['ε']} the denoiser detector's AUC is {last['detector']}."
+        f"At ε = {last['ε']} the denoiser detector's AUC is {last[headings['detector']]}."
         if denoises
-        else f"At ε = {last['ε']} the AUC of the latent's RMS is {last['RMS']}. The paper's "
-        "detector needs `velocity` and `noised`.",
+        else f"At ε = {last['ε']} the AUC of the latent's RMS is {last[headings['rms']]}. "
+        "The paper's detector needs `velocity` and `noised`.",
         "The AUC is the chance that an attacked future scores above a clean one: 0.5 is blind, "
         "and under it attacked futures score lower. Where a few observations separate fully the "
         "bootstrap's interval has no width, which is no proof of a perfect detector.",

@@ -26,6 +26,7 @@ class Wrapped(Victim):
     """Without an encoder its latent is the frame itself. It ignores instructions."""
 
     views: int
+    wants: tuple[str, ...]  # of `context` and `noise`
 
     def __init__(self, function: Function, encoder: Function | None) -> None:
         super().__init__()
@@ -34,11 +35,6 @@ class Wrapped(Victim):
         owners = (getattr(each, "__self__", None) for each in (function, encoder))
         self.owners = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
         self.register_buffer("anchor", torch.empty(0, device=device_of(self)))
-        called = function.forward if isinstance(function, nn.Module) else function
-        try:
-            self.wants = tuple({"context", "noise"} & {*inspect.signature(called).parameters})
-        except ValueError:  # built-in functions have no signature
-            self.wants = ()
 
     def embed(self, instruction: str) -> Tensor:
         return torch.zeros(())
@@ -66,8 +62,8 @@ def wrap(
     """A victim that imagines `function(pixels)`, or `function(encode(pixels))`.
 
     Pixels are RGB in [0, 1], of shape [batch, 3, height, width], with a view axis after the batch
-    if there are several `views`. A function with a parameter named `context` or `noise` is given
-    that too. Modules are put in evaluation mode.
+    if there are several `views`. The function is given `context` if it requires it, and `noise`
+    if there is a `noise_shape`. Modules are put in evaluation mode.
     """
     for each in (function, encode) if encode is not None else (function,):
         if not callable(each) or isinstance(each, type):
@@ -77,8 +73,10 @@ def wrap(
     victim.name = name or getattr(function, "__name__", type(function).__name__)
     victim.image_size, victim.views = shapes.image_size, shapes.views
     victim.noise_shape = shapes.noise_shape
-    if "noise" in victim.wants and not noise_shape:
+    required = _required(function)
+    if "noise" in required and not noise_shape:
         raise ValueError("The function takes `noise`. Give its shape, less the batch: noise_shape.")
+    victim.wants = ("context",) * ("context" in required) + ("noise",) * bool(noise_shape)
     return victim.eval() if device is None else victim.eval().to(device)
 
 
@@ -94,6 +92,15 @@ def views_of(victim: Victim) -> int:
 
 def has_encoder(victim: Victim) -> bool:
     return not isinstance(victim, Wrapped) or victim.encoder is not None
+
+
+def _required(function: Function) -> set[str]:
+    """An optional `context` is the model's own, such as the text that it may attend."""
+    try:
+        signature = inspect.signature(getattr(function, "forward", function))
+    except ValueError:  # built-in functions have none
+        return set()
+    return {name for name, each in signature.parameters.items() if each.default is each.empty}
 
 
 def _tensor(value: Any, source: str) -> Tensor:

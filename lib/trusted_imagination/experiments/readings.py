@@ -88,7 +88,7 @@ def nearest_distance(
     usable: Bool[Tensor, "batch example"],
 ) -> PerExample:
     """The RMS distance from a point to the nearest part of a usable example, averaged on points."""
-    distances = torch.cdist(points.flatten(0, 1), real.flatten(0, 1))
+    distances = torch.cdist(points.flatten(0, 1), real.flatten(0, 1).to(points))
     to_examples = distances.view(*points.shape[:2], *real.shape[:2]).amin(dim=-1)
     nearest = to_examples.masked_fill(~usable[:, None], torch.inf).amin(dim=-1)
     return nearest.mean(dim=1) / points.shape[-1] ** 0.5

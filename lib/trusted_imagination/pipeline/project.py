@@ -53,6 +53,8 @@ def read_params(file: Path) -> Params:
     except (ValueError, YAMLError) as error:
         # ruamel goes on to say how a programmer can allow duplicate keys.
         fault = str(error).partition("\n\nTo suppress")[0]
+        if re.search(rb"(?m)^[^#\n]*\xc2\xa0", file.read_bytes()):  # pasted from a web page
+            fault += "\nThe file has a no-break space, which YAML takes for a letter. Retype it."
         raise ValueError(f"{file}: {fault}") from None
 
 

@@ -1,6 +1,9 @@
 """Read, write and show tables."""
 
+import gzip
 import html
+import io
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +32,13 @@ class Published(NamedTuple):
 def load_table(path: Path) -> pd.DataFrame:
     if not path.exists():
         raise FileNotFoundError(f"{path} is missing. Restore it with `dvc pull` or `make paper`.")
-    return pd.read_csv(path, dtype=dict.fromkeys(DIGESTS, str))
+    try:
+        text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        text = b""
+    if not text.endswith(b"\n"):  # pandas would fill a row that is cut short
+        raise ValueError(f"{path} is damaged. Restore it with `dvc pull --force` or from Git.")
+    return pd.read_csv(io.BytesIO(text), dtype=dict.fromkeys(DIGESTS, str))
 
 
 def save_table(table: pd.DataFrame, path: Path) -> None:
@@ -71,7 +80,7 @@ def _latex(table: Published, label: str) -> str:
     from pylatexenc.latexencode import unicode_to_latex
 
     def escape(text: object) -> str:
-        escaped = unicode_to_latex(str(text), unknown_char_policy="fail")
+        escaped = unicode_to_latex(str(text), unknown_char_policy="unihex")
         return "{}" + escaped if escaped.startswith(("[", "*")) else escaped  # not options of \\
 
     style = table.shown.style.hide().format(escape).format_index(escape, axis="columns")
