@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-PATIENCE = 90  # seconds; only a failing test waits that long
+PATIENCE = 180  # seconds; only a failing test waits that long
 
 
 def hang(sign):

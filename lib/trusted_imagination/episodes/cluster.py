@@ -81,6 +81,11 @@ class Cluster:
             while not hasattr(self, "platform"):
                 list(self._round())
             yield self
+        except distributed.comm.CommClosedError as error:
+            raise ConnectionError(
+                "The Dask scheduler is gone. Finished episodes are kept: start another, and run "
+                "this again."
+            ) from error
         finally:
             for each in self._nodes.values():
                 each.dismiss()
@@ -120,7 +125,7 @@ class Cluster:
             self._bury(self._nodes[name])
         for address in present.keys() - {each.address for each in self._nodes.values()}:
             inbox = distributed.Queue(client=self._client)
-            given = self._parcel, self._code, inbox, self._outbox
+            given = self._parcel, self._code, inbox.name, self._outbox.name
             task = self._client.submit(node.serve, *given, workers=[address], pure=False)
             self._nodes[inbox.name] = _Node(address, task, inbox)
         if not present and not self._empty:

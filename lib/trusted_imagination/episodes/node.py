@@ -46,12 +46,13 @@ def fingerprint(victim: Victim) -> str:
     return f"{type(victim).__qualname__} `{victim.name}`, weights {identity.weights_digest(victim)}"
 
 
-def serve(
-    parcel: bytes, code: Mapping[str, str], inbox: distributed.Queue, outbox: distributed.Queue
-) -> None:
+def serve(parcel: bytes, code: Mapping[str, str], inbox_name: str, outbox_name: str) -> None:
     """Send `ready` with the platform and the capacity, play the shard that comes, and repeat."""
     worker = distributed.get_worker()
     key = worker.get_current_task()
+    # Opened here, a queue outlasts the driver's closing it.
+    client = distributed.get_client()
+    inbox, outbox = (distributed.Queue(name, client) for name in (inbox_name, outbox_name))
 
     def wanted() -> bool:
         """Dask cannot interrupt a task. It marks it, when the driver cancels it or is killed."""
@@ -72,7 +73,7 @@ def serve(
                     send(unsent)
                     unsent = []
 
-    with _turn, workers.kept():
+    with contextlib.closing(inbox), contextlib.closing(outbox), _turn, workers.kept():
         if not wanted():
             return
         sources.check(code)
