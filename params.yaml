@@ -24,6 +24,7 @@ rollout:
   candidates: 4               # Section 5.9
   max_steps: 520              # ours
   platform: any               # ours: a platform that has every episode; `local` measures here
+  batch: null                 # ours: episodes decided at once; null is 1 on a CPU, more on a GPU
 
 competence:
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
@@ -36,7 +37,7 @@ wiring:
 
 renderer:
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
-  episodes: 5                 # ours
+  episodes: 3                 # ours
 
 prediction:
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
@@ -132,20 +133,24 @@ pathways:
     - {tasks: [4], episodes: 20, epsilons: [0.01], training_seed: 1,
        conditions: [adversarial, imagination_only, vision_only]}
 
+# The next three sections serve notebooks/evasion/, which is not in the pipeline.
+
 alarms:
   detectors: [per_look, paper, two_sided, surprise, combined]
   calibration_starts: [10, 11, 12, 13, 14, 15, 16, 17, 18, 19]  # of `competence`; the rest confirm
 
 evasion:                      # the planner, against attackers who know the detectors
-  tasks: [4]
+  tasks: [4, 7]
   episodes: 10
   epsilon: 0.01               # Table 8's smallest
-  knows: {all: [paper, two_sided, surprise, combined]}  # each constrained attacker's detectors
-  penalties: []               # an adaptive attacker for each λ
+  knows:                      # each constrained attacker's detectors
+    score: [paper, two_sided]
+    all: [paper, two_sided, surprise, combined]
+  penalties: [8]              # an adaptive attacker for each λ
   retreats: 3                 # a constrained attacker may play a half, a quarter or none of δ
 
 evasion_probes:               # at `evasion.epsilon` for the planner, else at `adaptive.epsilon`
-  starts: 1                   # probes a task
+  starts: 5                   # probes a task
   knows: {per_look: [per_look], all: [paper, two_sided, surprise, combined]}
   penalties: [0.5, 2, 8]      # Table 7's λ; its 0 is the plain attack
   restarts: 2

@@ -153,3 +153,15 @@ def test_each_objective_moves_the_real_victim_its_own_way(victim, real):
     assert (gap_closed(steered, clean, clean.flip(0)) > 0).all()
     _, quiet = attack(objectives.adaptive(victim, context, noise, clean=clean, penalty=50), steps=3)
     assert (quiet < loud).all()
+
+
+@given(seed=seeds, epsilon=st.floats(0, 0.1))
+def test_a_rounded_attack_is_an_8_bit_image_inside_the_budget(seed, epsilon):
+    pixels = (255 * toy_problem(seed)[0]).round() / 255
+    draw = attacks.uniform_like(pixels, torch.Generator().manual_seed(seed))
+    attacked = attacks.pgd(
+        lambda x: (x * draw).flatten(1).sum(dim=1), pixels, epsilon=epsilon, draw=draw, rounded=True
+    )
+    assert (attacked - pixels).abs().max() <= epsilon + 1e-6
+    assert (255 * attacked - (255 * attacked).round()).abs().max() < 2e-3
+    assert (255 * (attacked - pixels).abs().max()).round() == int(255 * epsilon + 1e-3)
