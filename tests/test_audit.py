@@ -114,7 +114,7 @@ def test_a_lack_of_memory_names_the_batch():
         return pixels - 0.5
 
     victim = ti.wrap(imagine, image_size=4, views=2)
-    with pytest.raises(MemoryError, match="Lower `batch`"):
+    with pytest.raises(torch.OutOfMemoryError, match="Lower `batch`"):
         ti.audit(victim, scenes())
     assert ti.audit(victim, scenes(), tests="detection", batch=2).rows["detection"].batch.max() == 2
 

@@ -38,8 +38,7 @@ def typed(tmp_path):
         ("corruption.epsilons", "[1E-2, .5, 4/255]", [0.01, 0.5, 4 / 255]),
         ("competence.tasks", "4", [4]),
         ("steering.pairs", "[0, 3]", [(0, 3)]),
-        ("alarms.detectors", "paper", ["paper"]),
-        ("soundness.rounded_tasks", "", []),
+        ("evasion.penalties", "", []),
         ("semantic.model", "runs/8", "runs/8"),
     ],
 )

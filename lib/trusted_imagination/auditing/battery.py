@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import matplotlib
 import pandas as pd
-import torch
 from pydantic import Field
 from tqdm import tqdm
 
+from trusted_imagination import memory
 from trusted_imagination.auditing import sections
 from trusted_imagination.auditing.conformance import check
 from trusted_imagination.auditing.result import Audit, Section
@@ -90,10 +90,8 @@ def audit(
     with matplotlib.rc_context(), tqdm(wanted, unit="test", leave=False) as bar:  # our style ends
         for test in bar:
             bar.set_description(test)
-            try:
+            with memory.explained("Lower `batch`."):
                 found.append(getattr(battery, test)())
-            except torch.OutOfMemoryError as error:
-                raise MemoryError(f"`{test}` ran out of GPU memory. Lower `batch`.") from error
         looks = sections.observations(sample, sample.origins)
     return Audit(
         conformance,
