@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from latent_toys import SIDE, Able, Discrete, Mirror, observation, scenes, tiny_siglip
 
-from trusted_imagination import oracles, universal
+import trusted_imagination as ti
+from trusted_imagination import oracles, probes, universal
 from trusted_imagination.experiments.batches import batches, select
 from trusted_imagination.experiments.decoded import describe, illustrate
 from trusted_imagination.experiments.dependence import coupling, dependence
@@ -16,6 +17,8 @@ from trusted_imagination.experiments.readings import nearest_distance
 from trusted_imagination.experiments.steering import cross_scene, instruction_swaps, steer
 from trusted_imagination.experiments.transfer import fit_universal, transfer
 from trusted_imagination.experiments.untargeted import corrupt, evade
+from trusted_imagination.pipeline.project import open_project
+from trusted_imagination.report.latent_files import load_rows
 from trusted_imagination.settings import Attack
 from trusted_imagination.sim.tasks import instruction
 
@@ -278,3 +281,21 @@ def test_a_missing_ability_is_named(call, message):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(Able())
+
+
+@pytest.mark.parametrize("role", ["reactive", "planner"])
+def test_the_stored_readings_are_those_of_these_weights_and_probes(role):
+    """They may come from a GPU. The verdict and the distances would need every probe."""
+    project = open_project()
+    params, keys = project.params, ["task", "start", "condition", "epsilon"]
+    name = getattr(params.victims, role)
+    ours = corrupt(
+        ti.load_victim(name, device="cpu"),
+        select(probes.load(project.probes), params.probes.tasks[:2], [0]),
+        epsilons=params.corruption.epsilons[-1:],
+        conditions=["random"],
+        seed=params.seed,
+    ).set_index(keys)
+    stored = load_rows(project.artifacts / "corruption.csv.gz", [name]).set_index(keys)
+    columns = ["corruption", "fresh", "present", "change", "detector", "renoised", "rms"]
+    np.testing.assert_allclose(ours[columns], stored.loc[ours.index, columns], rtol=0.02)

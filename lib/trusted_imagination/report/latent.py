@@ -4,6 +4,7 @@ Every such table is long: its groups, then `measure`, `value`, `low`, `high`, `t
 A mean also has `sd`, the standard deviation over tasks.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
@@ -158,11 +159,13 @@ def sample(rows: pd.DataFrame) -> str:
 
 
 def cell(row: pd.Series, digits: int) -> str:
-    size = max(abs(row.value), abs(row.high) if np.isfinite(row.high) else 0)
-    if size >= 10:
-        digits = 0 if size >= 100 else 1
-    elif 0 < size < 0.1**digits * 10 and digits > 2:
-        digits += 1  # noise at a small budget would otherwise read as zero
+    size = abs(row.value)
+    if size >= 1 and pd.isna(row.sd):  # a ratio: three figures
+        digits = 2 - (size >= 10) - (size >= 100)
+    elif size >= 10:
+        digits = 1
+    elif size > 1e-6 and pd.notna(row.sd):  # a mean: at least two, so that none reads as zero
+        digits = max(digits, 1 - math.floor(math.log10(size)))
     text = f"{row.value:z.{digits}f}"
     if pd.notna(row.sd):
         text += f" ± {row.sd:.{digits}f}"
