@@ -21,6 +21,7 @@ universal: {epsilons: [0.1, 0.4], fit: [0], held_out: [3], steps: 1}
 semantic: {controls: 1}
 pathways: {studies: [{tasks: [0], episodes: 1, epsilons: [0.06]}]}
 alarms: {detectors: [per_look, paper], calibration_starts: [1]}
-evasion: {tasks: [0], episodes: 1, epsilon: 0.06, knows: {all: [paper]}, penalties: [8], retreats: 1}
-evasion_probes: {knows: {all: [paper]}, penalties: [8], restarts: 1}
+evasion:
+  {tasks: [0], episodes: 1, epsilon: 0.06, knows: {score: [per_look], all: [paper]}, retreats: 1}
+evasion_probes: {starts: 1, knows: {all: [paper]}, penalties: [8], restarts: 1}
 soundness: {restarts: 2, draws: 2}

@@ -64,3 +64,14 @@ def test_a_stage_runs_live_and_writes_its_outputs(smoke, ensure, stage):
     for out in stage.outs:
         assert (smoke / out).exists()
         assert ".csv" not in out or len(pd.read_csv(smoke / out)) > 0
+
+
+def test_the_evasion_notebooks_run_in_order(smoke, ensure):
+    for stage in MEASURING:
+        if stage.name in ("competence", "corruption", "mpc", "reactive"):
+            ensure(stage)
+    for notebook in sorted(smoke.glob("notebooks/evasion/*.ipynb")):
+        plain.run(notebook)
+    table = pd.read_csv(smoke / "results/evasion.csv")
+    assert {"adversarial", "adaptive λ=8", "constrained vs all"} <= set(table.attack)
+    assert table[["evasion_rate", "corruption"]].notna().all(axis=None)

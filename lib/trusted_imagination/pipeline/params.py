@@ -51,6 +51,7 @@ class Rollout(Settings, frozen=True):
     candidates: Count
     max_steps: Count
     platform: str
+    batch: Count | None = None
 
 
 class Sample(Settings, frozen=True):
@@ -191,7 +192,7 @@ class Calibration(Settings, frozen=True):
 
 class Attackers(Settings, frozen=True):
     knows: dict[str, Some[Defence]]
-    penalties: list[Annotated[float, Field(gt=0)]]
+    penalties: Listed[Annotated[float, Field(gt=0)]]
 
 
 class Evasion(Sample, Attackers, frozen=True):
