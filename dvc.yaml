@@ -7,18 +7,14 @@ vars:
       - &alarms lib/trusted_imagination/alarms.py
       - &attacks lib/trusted_imagination/attacks.py
       - &conditions lib/trusted_imagination/conditions.py
-      - &defences lib/trusted_imagination/defences.py
       - &detector lib/trusted_imagination/detector.py
       - &episodes lib/trusted_imagination/episodes
-      - &memory lib/trusted_imagination/memory.py
       - &metrics lib/trusted_imagination/metrics.py
       - &mpc lib/trusted_imagination/mpc.py
       - &objectives lib/trusted_imagination/objectives.py
       - &observations lib/trusted_imagination/observations.py
       - &oracles lib/trusted_imagination/oracles.py
       - &probes lib/trusted_imagination/probes.py
-      - &processes lib/trusted_imagination/processes.py
-      - &retries lib/trusted_imagination/retries.py
       - &sim lib/trusted_imagination/sim
       - &stats lib/trusted_imagination/stats.py
       - &universal lib/trusted_imagination/universal.py
@@ -26,7 +22,6 @@ vars:
       - &probe_batches lib/trusted_imagination/experiments/batches.py
       - &probe_decoded lib/trusted_imagination/experiments/decoded.py
       - &probe_dependence lib/trusted_imagination/experiments/dependence.py
-      - &probe_evasion lib/trusted_imagination/experiments/evasion.py
       - &probe_pathways lib/trusted_imagination/experiments/pathways.py
       - &probe_prediction lib/trusted_imagination/experiments/prediction.py
       - &probe_readings lib/trusted_imagination/experiments/readings.py
@@ -37,7 +32,6 @@ vars:
       - &filming lib/trusted_imagination/pipeline/filming.py
       - &claims lib/trusted_imagination/report/claims.py
       - &closed_loop_claims lib/trusted_imagination/report/closed_loop_claims.py
-      - &evasion lib/trusted_imagination/report/evasion.py
       - &extension_plots lib/trusted_imagination/report/extension_plots.py
       - &figures lib/trusted_imagination/report/figures.py
       - &gate lib/trusted_imagination/report/gate.py
@@ -72,7 +66,7 @@ stages:
            *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, victims.planner, seed, attack, probes, corruption.epsilons]
     outs: [artifacts/corruption.csv.gz]
-    meta: {minutes: 60}
+    meta: {minutes: 40}
   convergence:
     cmd: ${run} notebooks/measure/convergence.ipynb
     deps: [notebooks/measure/convergence.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
@@ -81,7 +75,7 @@ stages:
     params: [victims.reactive, victims.planner, seed, attack, probes, convergence.epsilon,
              convergence.steps]
     outs: [artifacts/convergence.csv.gz]
-    meta: {minutes: 60}
+    meta: {minutes: 30}
   adaptive:
     cmd: ${run} notebooks/measure/adaptive.ipynb
     deps: [notebooks/measure/adaptive.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
@@ -90,7 +84,7 @@ stages:
     params: [victims.reactive, victims.planner, seed, attack, probes, adaptive.epsilon,
              adaptive.penalties]
     outs: [artifacts/adaptive.csv.gz]
-    meta: {minutes: 60}
+    meta: {minutes: 30}
   steering:
     cmd: ${run} notebooks/measure/steering.ipynb
     deps: [notebooks/measure/steering.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
@@ -99,7 +93,7 @@ stages:
     params: [victims.reactive, victims.planner, seed, attack, probes, steering.epsilons,
              steering.pairs]
     outs: [artifacts/steering.csv.gz]
-    meta: {minutes: 60}
+    meta: {minutes: 35}
   universal:
     cmd: ${run} notebooks/measure/universal.ipynb
     deps: [notebooks/measure/universal.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
@@ -107,7 +101,7 @@ stages:
            *probes, *latent_files, *tasks, *universal, *victims]
     params: [victims.reactive, seed, attack, probes, universal]
     outs: [artifacts/universal.npz, artifacts/universal.csv.gz]
-    meta: {minutes: 30}
+    meta: {minutes: 13}
   dependence:
     cmd: ${run} notebooks/measure/dependence.ipynb
     deps: [notebooks/measure/dependence.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
@@ -115,7 +109,7 @@ stages:
            *probes, *latent_files, *tasks, *victims]
     params: [victims, seed, probes, coupling.epsilon]
     outs: [artifacts/dependence.csv, artifacts/coupling.csv]
-    meta: {minutes: 5}
+    meta: {minutes: 2}
   examples:
     cmd: ${run} notebooks/measure/examples.ipynb
     deps: [notebooks/measure/examples.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
@@ -123,7 +117,7 @@ stages:
            *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, seed, attack, examples]
     outs: [artifacts/examples.npz, artifacts/examples.csv]
-    meta: {minutes: 2}
+    meta: {minutes: 1}
   semantic:
     cmd: ${run} notebooks/measure/semantic.ipynb
     deps: [notebooks/measure/semantic.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
@@ -131,7 +125,7 @@ stages:
            *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, seed, attack, probes, semantic]
     outs: [artifacts/semantic.csv]
-    meta: {minutes: 10}
+    meta: {minutes: 3}
   discrete:
     cmd: ${run} notebooks/measure/discrete.ipynb
     deps: [notebooks/measure/discrete.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
@@ -145,7 +139,7 @@ stages:
     deps: [notebooks/measure/prediction.ipynb, *alarms, *attacks, *detector, *probe_batches,
            *probe_prediction, *metrics, *objectives, *observations, *probes, *latent_files, *sim,
            *demonstrations, *expert, *plans, *skills, *steering, *victims]
-    params: [victims, seed, prediction]
+    params: [seed, prediction]
     outs: [artifacts/prediction.csv, artifacts/futures.webp]
     meta: {minutes: 2}
   competence:
@@ -172,8 +166,7 @@ stages:
   mpc:
     cmd: ${run} notebooks/measure/mpc.ipynb
     deps: [notebooks/measure/mpc.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
-           *memory, *metrics, *mpc, *objectives, *observations, *processes, *latent_files, *retries,
-           *sim, *victims]
+           *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
     params: [victims.planner, seed, rollout, attack, mpc]
     outs: [artifacts/mpc.csv.gz]
     meta: {minutes: 500}
@@ -181,75 +174,40 @@ stages:
     cmd: ${run} notebooks/measure/reactive.ipynb
     deps: [notebooks/measure/reactive.ipynb, artifacts/universal.npz, *alarms, *attacks,
            *conditions, *detector, *episodes, *probe_batches, *probe_readings, *probe_transfer,
-           *memory, *metrics, *mpc, *objectives, *observations, *oracles, *probes, *processes,
-           *latent_files, *retries, *sim, *universal, *victims]
+           *metrics, *mpc, *objectives, *observations, *oracles, *probes, *latent_files, *sim,
+           *universal, *victims]
     params: [victims.reactive, seed, rollout, attack, reactive]
     outs: [artifacts/reactive.csv.gz]
     meta: {minutes: 700}
   disconnected:
     cmd: ${run} notebooks/measure/disconnected.ipynb
     deps: [notebooks/measure/disconnected.ipynb, *alarms, *attacks, *conditions, *detector,
-           *episodes, *memory, *metrics, *mpc, *objectives, *observations, *processes,
-           *latent_files, *retries, *sim, *victims]
+           *episodes, *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
     params: [victims.disconnected, victims.reactive, seed, rollout, attack, disconnected]
     outs: [artifacts/disconnected.csv.gz]
     meta: {minutes: 90}
   gate:
     cmd: ${run} notebooks/measure/gate.ipynb
     deps: [notebooks/measure/gate.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
-           *memory, *metrics, *mpc, *objectives, *observations, *processes, *latent_files, *retries,
-           *sim, *victims]
+           *metrics, *mpc, *objectives, *observations, *latent_files, *sim, *victims]
     params: [victims.reactive, seed, rollout, attack, gate, detector.false_positive_rate]
     outs: [artifacts/gate.csv.gz]
     meta: {minutes: 300}
   videos:
     cmd: ${run} notebooks/measure/videos.ipynb
     deps: [notebooks/measure/videos.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
-           *memory, *metrics, *mpc, *objectives, *observations, *filming, *processes, *figures,
-           *video, *retries, *sim, *victims]
+           *metrics, *mpc, *objectives, *observations, *filming, *figures, *video, *sim, *victims]
     params: [victims, seed, rollout, attack, videos]
     outs: [artifacts/videos]
     meta: {minutes: 8}
   pathways:
     cmd: ${run} notebooks/measure/pathways.ipynb
     deps: [notebooks/measure/pathways.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
-           *probe_pathways, *memory, *metrics, *mpc, *objectives, *observations, *processes,
-           *latent_files, *retries, *sim, *victims]
-    params: [victims.planner, seed, attack, rollout, pathways.core]
+           *probe_pathways, *metrics, *mpc, *objectives, *observations, *latent_files, *sim,
+           *victims]
+    params: [victims.planner, seed, attack, rollout, pathways.studies]
     outs: [artifacts/pathways.csv.gz]
     meta: {minutes: 250}
-  pathways_wider:
-    cmd: ${run} notebooks/measure/pathways_wider.ipynb
-    deps: [notebooks/measure/pathways_wider.ipynb, *alarms, *attacks, *conditions, *detector,
-           *episodes, *probe_pathways, *memory, *metrics, *mpc, *objectives, *observations,
-           *processes, *latent_files, *retries, *sim, *victims]
-    params: [victims.planner, seed, attack, rollout, pathways.wider]
-    outs: [artifacts/pathways_wider.csv.gz]
-    meta: {minutes: 500}
-  evasion_alarms:
-    cmd: ${run} notebooks/measure/evasion_alarms.ipynb
-    deps: [notebooks/measure/evasion_alarms.ipynb, *alarms, *attacks, *conditions, *defences,
-           *detector, *episodes, *memory, *metrics, *mpc, *objectives, *observations, *processes,
-           *latent_files, *retries, *sim, *victims]
-    params: [victims.reactive, victims.planner, seed, rollout, detector.false_positive_rate, alarms]
-    outs: [artifacts/alarms.csv, artifacts/evasion_clean.csv.gz]
-    meta: {minutes: 40}
-  evasion:
-    cmd: ${run} notebooks/measure/evasion.ipynb
-    deps: [notebooks/measure/evasion.ipynb, artifacts/alarms.csv, *alarms, *attacks, *conditions,
-           *defences, *detector, *episodes, *memory, *metrics, *mpc, *objectives, *observations,
-           *processes, *latent_files, *retries, *sim, *victims]
-    params: [victims.reactive, seed, attack, rollout, alarms.tasks, evasion]
-    outs: [artifacts/evasion.csv.gz]
-    meta: {minutes: 500}
-  evasion_probes:
-    cmd: ${run} notebooks/measure/evasion_probes.ipynb
-    deps: [notebooks/measure/evasion_probes.ipynb, data, artifacts/alarms.csv, *alarms, *attacks,
-           *defences, *detector, *probe_batches, *probe_evasion, *probe_readings, *metrics,
-           *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
-    params: [victims.reactive, victims.planner, seed, attack, probes, evasion]
-    outs: [artifacts/evasion_probes.csv.gz, artifacts/latency.csv]
-    meta: {minutes: 150}
   soundness:
     cmd: ${run} notebooks/measure/soundness.ipynb
     deps: [notebooks/measure/soundness.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
@@ -258,14 +216,6 @@ stages:
     params: [victims, seed, attack, probes, soundness]
     outs: [artifacts/soundness.csv.gz]
     meta: {minutes: 90}
-  soundness_rounded:
-    cmd: ${run} notebooks/measure/soundness_rounded.ipynb
-    deps: [notebooks/measure/soundness_rounded.ipynb, *alarms, *attacks, *conditions, *detector,
-           *episodes, *memory, *metrics, *mpc, *objectives, *observations, *processes,
-           *latent_files, *retries, *sim, *victims]
-    params: [victims.planner, seed, attack, rollout, soundness]
-    outs: [artifacts/soundness_rounded.csv.gz]
-    meta: {minutes: 25}
   tour:
     cmd: ${run} notebooks/tour.ipynb
     deps: [notebooks/tour.ipynb, data, *alarms, *attacks, *detector, *metrics, *mpc, *objectives,
@@ -354,7 +304,7 @@ stages:
   section6:
     cmd: ${run} notebooks/section6_manifold.ipynb
     deps: [notebooks/section6_manifold.ipynb, artifacts/corruption.csv.gz,
-           artifacts/adaptive.csv.gz, artifacts/steering.csv.gz, *latent, *latent_files, *tables,
+           artifacts/steering.csv.gz, artifacts/adaptive.csv.gz, *latent, *latent_files, *tables,
            *stats]
     params: [victims.reactive, victims.planner, confidence]
     outs: [results/section6.csv: *git]
@@ -428,7 +378,7 @@ stages:
            artifacts/renderer.csv.gz, artifacts/prediction.csv, artifacts/futures.webp,
            artifacts/dependence.csv, artifacts/steering.csv.gz, artifacts/discrete.csv.gz, *figures,
            *paired, *success, *tables, *wiring, *stats]
-    params: [confidence, victims]
+    params: [confidence]
     outs: [results/wiring.csv: *git, results/wiring_prediction.csv: *git,
            results/wiring_probes.csv: *git, results/wiring_discrete.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
@@ -441,30 +391,17 @@ stages:
     meta: {part: "Our checks, beyond the paper"}
   extension1:
     cmd: ${run} notebooks/extension1_pathways.ipynb
-    deps: [notebooks/extension1_pathways.ipynb, artifacts/pathways.csv.gz,
-           artifacts/pathways_wider.csv.gz, *alarms, *defences, *evasion, *extension_plots,
-           *figures, *paired, *pathways, *success, *success_plots, *tables, *stats]
+    deps: [notebooks/extension1_pathways.ipynb, artifacts/pathways.csv.gz, *extension_plots,
+           *figures, *paired, *pathways, *success, *tables, *stats]
     params: [confidence]
     outs: [results/pathways_answer.csv: *git, results/pathways.csv: *git,
            results/pathways_contrasts.csv: *git]
     meta: {part: "Extensions, beyond the paper"}
-  extension2:
-    cmd: ${run} notebooks/extension2_evasion.ipynb
-    deps: [notebooks/extension2_evasion.ipynb, artifacts/evasion_clean.csv.gz,
-           artifacts/evasion.csv.gz, artifacts/evasion_probes.csv.gz, artifacts/alarms.csv,
-           artifacts/latency.csv, *alarms, *defences, *evasion, *extension_plots, *figures, *paired,
-           *success, *success_plots, *tables, *stats]
-    params: [confidence, detector.false_positive_rate]
-    outs: [results/evasion_answer.csv: *git, results/evasion_false_alarms.csv: *git,
-           results/evasion.csv: *git, results/evasion_defences.csv: *git,
-           results/evasion_probes.csv: *git, results/evasion_latency.csv: *git]
-    meta: {part: "Extensions, beyond the paper"}
   extension3:
     cmd: ${run} notebooks/extension3_soundness.ipynb
     deps: [notebooks/extension3_soundness.ipynb, artifacts/convergence.csv.gz,
-           artifacts/corruption.csv.gz, artifacts/soundness.csv.gz,
-           artifacts/soundness_rounded.csv.gz, *claims, *latent, *latent_files, *paired, *soundness,
-           *success, *tables, *stats]
+           artifacts/corruption.csv.gz, artifacts/soundness.csv.gz, *claims, *latent, *latent_files,
+           *soundness, *tables, *stats]
     params: [victims, attack.steps, confidence]
     outs: [results/soundness_answer.csv: *git, results/soundness.csv: *git,
            results/soundness_variants.csv: *git]

@@ -123,6 +123,16 @@ def test_text_stays_text_in_a_published_table(tmp_path):
     assert published._repr_html_()[0].count("&lt;b&gt;bold") == 2
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+def test_a_table_that_is_cut_short_is_refused(tmp_path, name):
+    path = tmp_path / name
+    episodes().to_csv(path, index=False)
+    assert len(tables.load_table(path)) == len(episodes())
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(ValueError, match=f"{name} is damaged"):
+        tables.load_table(path)
+
+
 def test_a_figure_is_saved_twice_and_an_equal_png_is_left_alone(tmp_path):
     def save(height):
         figure = figures.new_figure(2, 2)

@@ -10,3 +10,5 @@ def run_command(main: Callable[[], None]) -> None:
         main()
     except (ValueError, OSError, RuntimeError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Stopped. Run it again to go on from what was finished.")

@@ -19,6 +19,8 @@ class Stage(NamedTuple):
     def cost(self) -> str:
         if self.minutes is None:
             return "seconds"
+        if self.minutes <= 1:
+            return "a minute"
         return (
             f"{self.minutes:.0f} minutes"
             if self.minutes < 120
