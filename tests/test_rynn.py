@@ -164,6 +164,8 @@ def test_a_hub_name_fetches_its_own_folder_alone(checkpoint, rynn, tmp_path, mon
 def test_other_mistakes_get_clear_errors(checkpoint, rynn, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="needs a denoiser"):
         ti.rollout(rynn, gate=0.5)
+    with pytest.raises(ValueError, match="takes 64-pixel frames, not 128"):
+        rynn.encode(torch.zeros(1, 2, 3, 128, 128))
     with pytest.raises(ValueError, match="multiple of 32"):
         load(checkpoint, image_size=100)
     copy = shutil.copytree(checkpoint, tmp_path / "copy")

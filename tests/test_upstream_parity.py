@@ -140,7 +140,7 @@ def same_tokens(what, victim, codes, theirs):
     ours = victim.vocabulary.codes[victim.vqgan.nearest(codes)].view(theirs.shape)
     print(f"\n{what}: {(ours == theirs).sum()} of {ours.numel()} equal, of", end=" ")
     print(len(theirs.unique()), "kinds", end="")
-    assert len(theirs.unique()) > 10
+    assert len(theirs.unique()) > 5  # greedy decoding of random weights falls into cycles
     assert torch.equal(ours, theirs)
 
 

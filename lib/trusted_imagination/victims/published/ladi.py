@@ -41,6 +41,7 @@ class _Embedded:
 
 class LadiWM(Victim):
     name = "ladi-wm"
+    SOURCES = ("victims/published/ladi_checkout.py",)
     every_step, joints, large = True, True, True
 
     def __init__(self, policy: Any, tokenizer: Any, chunk: int) -> None:

@@ -56,6 +56,10 @@ class RynnVLA(Victim):
         return F.pad(torch.tensor(tokens), (0, LONGEST - len(tokens)), value=-1)
 
     def encode(self, pixels: Frames) -> Present:
+        if pixels.shape[-2:] != (self.image_size, self.image_size):
+            raise ValueError(
+                f"`{self.name}` takes {self.image_size}-pixel frames, not {pixels.shape[-1]}."
+            )
         # Upstream turns LIBERO's upside-down frames by 180°, which leaves them mirrored.
         features = self.vqgan.features(pixels.flatten(0, 1).flip(-1)).unflatten(0, pixels.shape[:2])
         return self._passing(self.vqgan.codebook[self.vqgan.nearest(features)], features)
