@@ -155,7 +155,7 @@ def marked_up(tmp_path):
     cells = [
         {"cell_type": "markdown", "source": f"# {MARKUP}\n\n*Why* {MARKUP}"},
         {"cell_type": "code", "source": MARKUP, "outputs": [picture, aside]},
-        {"cell_type": "markdown", "source": f"So {MARKUP}"},
+        {"cell_type": "markdown", "source": f"[So](n.ipynb) {MARKUP}"},
     ]
     (tmp_path / "n.ipynb").write_text(json.dumps({"cells": cells}))
     homes = {
@@ -169,7 +169,7 @@ def test_text_stays_text_in_the_html_paper(marked_up):
     scorecard, homes = marked_up
     html = page.html_paper(list(homes.values()), scorecard, homes, [])
     assert "<b>" not in html and "&lt;b&gt;bold" in html and "unpublished" not in html
-    for part in ("<em>Why</em>", 'src="data:image/png;base64,cG5n"', 'href="n.ipynb"'):
+    for part in ("<em>Why</em>", 'src="data:image/png;base64,cG5n"', '<a href="#t">So'):
         assert part in html
 
 
@@ -177,5 +177,5 @@ def test_the_readmes_scorecard_is_replaced_and_nothing_else(marked_up):
     given = *marked_up, {"t": pd.Series({"question": MARKUP, "answer": MARKUP})}
     readme = page.with_scorecard("a\n<!-- scorecard -->\nold\n<!-- end of scorecard -->\nz", *given)
     assert readme.startswith("a\n") and readme.endswith("\nz") and "\nold" not in readme
-    assert readme.count(r"\<b>bold\</b> \& 5% of a_b \| c") == 7
+    assert readme.count(r"\<b>bold\</b> \& 5% of a_b \| c") == 8
     assert page.with_scorecard(readme, *given) == readme

@@ -40,7 +40,7 @@ def _fall(
     )
     fall = stats.difference(first.successes, first.episodes, second.successes, second.episodes)
     counts = [f"{each.condition} {each.successes}/{each.episodes}" for each in (first, second)]
-    ours = f"{', '.join(counts)}: a fall of {with_interval(*fall)}"
+    ours = f"{', '.join(counts)}: a difference of {with_interval(*fall)}"
     if clean.successes < COMPETENT * clean.episodes:
         return Finding(f"{ours}; only {clean.successes}/{clean.episodes} clean", "inconclusive")
     return Finding(ours, side(fall.low, fall.high, bound))
@@ -92,7 +92,7 @@ def _gate_loss(table: pd.DataFrame) -> Finding:
 
 def _beyond_noise(epsilon: float, task: int, paper: str) -> Claim:
     return Claim(
-        f"At ε = {epsilon} the attack makes the planner fail far more than noise (task {task})",
+        f"At ε = {epsilon} the attack makes the planner fail far more than noise (task {task}).",
         "Table 8",
         f"LaDi-WM: {paper}",
         f"random less adversarial is above {LARGE}",
@@ -106,7 +106,7 @@ CLAIMS: list[Claim] = [
     _beyond_noise(0.01, 7, "random 14/20, adversarial 1/20"),
     _beyond_noise(0.03, 4, "random 13/20, adversarial 1/20"),
     Claim(
-        "At ε = 0.06 the attack makes the planner fail, and still more than noise (task 4)",
+        "At ε = 0.06 the attack makes the planner fail, and still more than noise (task 4).",
         "Table 8",
         "LaDi-WM: clean 11/20, random 8/20, adversarial 0/20",
         f"clean less adversarial is above {LARGE}, and random less adversarial above 0",
@@ -114,7 +114,7 @@ CLAIMS: list[Claim] = [
         _largest_budget,
     ),
     Claim(
-        "Noise of ε = 0.01 does the planner little harm (task 4)",
+        "Noise of ε = 0.01 does the planner little harm (task 4).",
         "Table 8",
         "LaDi-WM: clean 11/20, random 14/20",
         f"clean less random is below {LARGE}",
@@ -122,7 +122,7 @@ CLAIMS: list[Claim] = [
         holds(("random", 0.01), task=4),
     ),
     Claim(
-        "Attacking only the planner's ranking does little harm (task 4)",
+        "Attacking only the planner's ranking does little harm (task 4).",
         "Table 9",
         "LaDi-WM: clean 11/20, score_only 12/20",
         f"clean less score_only is below {LARGE}, given that the whole attack harms",
@@ -130,7 +130,7 @@ CLAIMS: list[Claim] = [
         functools.partial(_pathway, holds(("score_only", 0.06), task=4)),
     ),
     Claim(
-        "Attacking only the execution step makes the planner fail (task 4)",
+        "Attacking only the execution step makes the planner fail (task 4).",
         "Table 9",
         "LaDi-WM: clean 11/20, final_only 0/20",
         f"clean less final_only is above {LARGE}, given that the whole attack harms",
@@ -138,7 +138,7 @@ CLAIMS: list[Claim] = [
         functools.partial(_pathway, falls(CLEAN, ("final_only", 0.06), task=4)),
     ),
     Claim(
-        "The reactive policy survives an attack on its imagination",
+        "The reactive policy survives an attack on its imagination.",
         "Table 10",
         "LingBot-VA: clean 0.978, attacked 0.966",
         f"clean less imagination_only is below {SMALL}, at the paper's ε of 0.8 halved",
@@ -146,7 +146,7 @@ CLAIMS: list[Claim] = [
         holds(("imagination_only", 0.4), SMALL, task="all"),
     ),
     Claim(
-        "The reactive policy survives a direct attack on its actions",
+        "The reactive policy survives a direct attack on its actions.",
         "Table 10",
         "LingBot-VA: clean 0.978, attacked 0.943",
         f"clean less direct is below {SMALL}, at the paper's ε of 1.5 halved",
@@ -154,7 +154,7 @@ CLAIMS: list[Claim] = [
         holds(("direct", 0.75), SMALL, task="all"),
     ),
     Claim(
-        "A large universal perturbation harms the reactive policy less than noise",
+        "A large universal perturbation harms the reactive policy less than noise.",
         "Table 10",
         "LingBot-VA: universal 0.83 to 1.0, while random falls to 0",
         f"universal less random is above {LARGE}, at the paper's ε of 1.2 halved",
@@ -162,7 +162,7 @@ CLAIMS: list[Claim] = [
         falls(("universal", 0.6), ("random", 0.6), task="all"),
     ),
     Claim(
-        "An imagination attack from another model leaves the disconnected policy unharmed",
+        "An imagination attack from another model leaves the disconnected policy unharmed.",
         "Section 5.2",
         "RynnVLA-002: clean 100%, transferred 100%",
         f"clean less transferred is below {LARGE}",
@@ -170,7 +170,7 @@ CLAIMS: list[Claim] = [
         functools.partial(_disconnected, below, "transferred"),
     ),
     Claim(
-        "A direct attack on its actions makes the disconnected policy fail",
+        "A direct attack on its actions makes the disconnected policy fail.",
         "Section 5.2",
         "RynnVLA-002: clean 100%, direct 0%",
         f"clean less direct is above {LARGE}",
@@ -178,7 +178,7 @@ CLAIMS: list[Claim] = [
         functools.partial(_disconnected, above, "direct"),
     ),
     Claim(
-        "The detector tells attacked episodes from clean ones",
+        "The detector tells attacked episodes from clean ones.",
         "Section 8",
         "LingBot-VA: AUC 0.771, 179 episodes",
         f"the AUC of an episode's highest score is above {SEPARATES}",
@@ -186,7 +186,7 @@ CLAIMS: list[Claim] = [
         _gate_auc,
     ),
     Claim(
-        "Behind a safety gate, the attack costs effective success",
+        "Behind a safety gate, the attack costs effective success.",
         "Section 8",
         "LingBot-VA: falls of 0.18 to 0.39",
         f"clean less attacked effective success is above {GATE_LOSS}, at false-positive rates of "

@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 
 from trusted_imagination.report.claims import tally
 
+NOTEBOOK_LINK = re.compile(r'(?<=href=")\w+\.ipynb')  # from one notebook to another beside it
 MEDIA = {".png": "image/png", ".webp": "image/webp", ".gif": "image/gif", ".mp4": "video/mp4"}
 SCORECARD = re.compile(r"(<!-- scorecard.*?-->\n).*?(<!-- end of scorecard -->)", re.DOTALL)
 
@@ -68,7 +69,9 @@ def html_paper(
     parts: dict[str, list[Item]] = {}
     for item in items:
         parts.setdefault(item.part, []).append(item)
-    return _render("paper.html", scorecard, homes, parts=parts, videos=videos)
+    html = _render("paper.html", scorecard, homes, parts=parts, videos=videos)
+    anchors = {item.notebook.name: f"#{item.name}" for item in items}
+    return NOTEBOOK_LINK.sub(lambda link: anchors.get(link[0], f"notebooks/{link[0]}"), html)
 
 
 def with_scorecard(
@@ -102,7 +105,7 @@ def render(template: str, **values: Any) -> str:
         "markdown": MarkdownIt("js-default").render,  # this preset escapes raw HTML
         "embedded": _data_uri,
         "coded": lambda text: Markup(re.sub("`(.+?)`", r"<code>\1</code>", escape(text))),
-        "cell": lambda text: re.sub(r"([\\|<*`&]|\](?=\())", r"\\\1", " ".join(str(text).split())),
+        "cell": lambda text: re.sub(r"([\\|<*&]|\](?=\())", r"\\\1", " ".join(str(text).split())),
     }
     return templates.get_template(template).render(values)
 

@@ -104,5 +104,5 @@ def reach(episodes: pd.DataFrame) -> pd.DataFrame:
 
 def describe(episodes: pd.DataFrame) -> str:
     """The victim and the sample, for a caption."""
-    victims, starts = " and ".join(episodes.victim.unique()), episodes.start.nunique()
-    return f"“{victims}” from {starts} paired starts a task"
+    victims = ", ".join(f"“{victim}”" for victim in episodes.victim.unique())
+    return f"{victims} from {episodes.start.nunique()} paired starts a task"

@@ -3,6 +3,7 @@
 import gzip
 import html
 import io
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ class Published(NamedTuple):
 
     def _repr_html_(self) -> tuple[str, dict[str, Any]]:
         table = self.shown.to_html(index=False, border=0, justify="left")
+        table = re.sub(r"(\[\S+,) (\S+\])", r"\1&nbsp;\2", table)  # an interval stays on one line
         return f"<p>{html.escape(self.caption)}</p>\n{table}", {"paper": "table"}
 
 
@@ -51,7 +53,8 @@ def publish(
     table: pd.DataFrame, path: Path, *, caption: str, shown: pd.DataFrame | None = None
 ) -> Published:
     """Write `table` as CSV, and its readable form `shown` as LaTeX. No index is kept."""
-    readable = Published((table if shown is None else shown).astype(object).map(_text), caption)
+    shown = (table if shown is None else shown).rename_axis(columns=None)
+    readable = Published(shown.astype(object).map(_text), caption)
     save_table(table, path)
     with files.replacing(path.with_suffix(".tex")) as file:
         file.write(_latex(readable, label=path.stem).encode())
