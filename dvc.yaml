@@ -196,7 +196,7 @@ stages:
   videos:
     cmd: ${run} notebooks/measure/videos.ipynb
     deps: [notebooks/measure/videos.ipynb, *alarms, *attacks, *conditions, *detector, *episodes,
-           *metrics, *mpc, *objectives, *observations, *filming, *figures, *video, *sim, *victims]
+           *metrics, *mpc, *objectives, *observations, *filming, *video, *sim, *victims]
     params: [victims, seed, rollout, attack, videos]
     outs: [artifacts/videos]
     meta: {minutes: 8}

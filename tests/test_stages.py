@@ -19,7 +19,7 @@ from trusted_imagination.pipeline.project import bindings, open_project, paramet
 
 # These check, move or store numbers, and compute none.
 PLUMBING = {"choices.py", "files.py", "folders.py", "settings.py", "workers.py"}
-PLUMBING |= {"pipeline/params.py", "pipeline/project.py"}
+PLUMBING |= {"memory.py", "processes.py", "retries.py", "pipeline/params.py", "pipeline/project.py"}
 each_stage = pytest.mark.parametrize("stage", STAGES, ids=lambda stage: stage.name)
 
 
