@@ -16,7 +16,7 @@ test: data .venv/tutorial  ## Lint, type-check, test, and check the notebooks' s
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
-	$(PYTHON) -m pytest
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses 2 --dist loadfile
 
 demo: env  ## Play a clean and an attacked episode, and save a video in demo/
 	$(PYTHON) -m trusted_imagination.pipeline.demo

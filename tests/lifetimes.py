@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -41,9 +42,12 @@ def python(*arguments, env=None, **options):
         "PYTHONPATH": os.pathsep.join(path for path in sys.path if "stand_in" not in path),
     }
     command = [sys.executable, *map(str, arguments)]
+    # A background job ignores Ctrl-C, and so would its children.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = psutil.Popen(
         command, env=os.environ | ours | (env or {}), process_group=0, text=True, **options
     )
+    signal.signal(signal.SIGINT, before)
     try:
         yield process
     finally:
