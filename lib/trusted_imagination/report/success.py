@@ -16,7 +16,11 @@ def check_protocol(episodes: pd.DataFrame, by: Sequence[str] = ()) -> None:
     if episodes.empty:
         raise ValueError("No episode matches. Run `dvc repro` to measure what params.yaml asks.")
     for column in DIGESTS:
-        if (episodes.groupby("victim")[column].nunique() > 1).any():
+        # The code of an attack's surrogate is part of its episodes' digest.
+        same = (
+            ["victim", "surrogate"] if column == "code" and "surrogate" in episodes else ["victim"]
+        )
+        if (episodes.groupby(same, dropna=False)[column].nunique() > 1).any():
             raise ValueError(f"These episodes differ in {column}. Measure them on one machine.")
     if episodes.duplicated([*GROUP, *by, "start", "seed"]).any():
         raise ValueError("An episode appears twice. Tell the conditions apart with `by`.")
