@@ -130,7 +130,8 @@ def _replay_in_stock(episode: Episode) -> Check:
 def _decide_again(cast: Cast, job: tuple[Episode, Tolerance]) -> list[Check]:
     """Play the opening again on the stored actions, and compare what would be decided now."""
     episode, tolerance = job
-    trial, agent, errors = episode.trial, cast.agent(episode.trial), defaultdict(list)
+    trial, agent = episode.trial, cast.agent(episode.trial)
+    errors: dict[str, list[float]] = defaultdict(list)
     how, looks = trial.treatment, min(LOOKS, len(episode.corruption))
 
     def compare(look: Look) -> Decision:

@@ -42,7 +42,7 @@ def lend_kernel() -> Iterator[None]:
 class BorrowedKernel(AsyncKernelManager):
     """The lent kernel, as papermill's manager of a new one."""
 
-    def start_kernel(self, *_: Any, **__: Any) -> None:
+    def start_kernel(self, *_: Any, **__: Any) -> Any:
         pid, connection_file = os.environ[LENT].split(" ", 1)
         self.process = psutil.Process(int(pid))
         self.load_connection_file(connection_file)

@@ -45,7 +45,8 @@ class Dataset:
 
     def __init__(self, demonstrations: Mapping[str, Sequence[Path]], device: str) -> None:
         self.instructions = list(demonstrations)
-        episodes, paths = [], []
+        episodes: list[dict[str, Tensor]] = []
+        paths = []
         for instruction, some in enumerate(demonstrations.values()):
             for index, path in enumerate(some):
                 with safe_open(path, "pt") as file:

@@ -39,7 +39,7 @@ def fetch(checkpoint: str | Path, needs: Sequence[str], also: Sequence[str] = ()
 
 def read_tensors(paths: Iterable[Path]) -> dict[str, Tensor]:
     """The tensors of these safetensors files, mapped from the disk."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for path in sorted(paths):
         try:
             tensors |= load_file(path)

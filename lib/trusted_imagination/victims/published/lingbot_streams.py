@@ -105,7 +105,7 @@ class Stream(nn.Module, ABC):
         inputs = whole, *caches, levels, rotation
         return self.replay(self._guided, *inputs, weights=weights, spare=spare)[:, known:]
 
-    def _guided(self, sample: Sample, *inputs: Tensor) -> Sample:
+    def _guided(self, sample: Sample, *inputs: Any) -> Sample:
         hidden, time, _ = self._run(sample, *inputs)
         shift, gain = (self.model.scale_shift_table + time[0, :, None]).split(1, dim=1)
         hidden = torch.addcmul(shift, blocks.normalised(self.model.norm_out, hidden), 1 + gain)
@@ -129,10 +129,10 @@ class Stream(nn.Module, ABC):
         hidden = hidden.repeat(text.shape[1] // len(hidden), 1, 1, 1)
         modulations = blocks.modulations(self.model, projected[0].unflatten(1, (6, -1)))
         sources = [x.unbind() for x in (text, settled, recent) if x.numel()]
-        entries = []
+        entries: list[blocks.Tokens] = []
         for index, block in enumerate(self.model.blocks):
             pairs = [list(source[2 * index : 2 * index + 2]) for source in sources]
-            inputs = block, hidden, modulations[index], rotation, *pairs
+            inputs: tuple[Any, ...] = block, hidden, modulations[index], rotation, *pairs
             hidden, *own = (
                 recomputed(blocks.run_block, *inputs) if frugal else blocks.run_block(*inputs)
             )
