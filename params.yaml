@@ -60,7 +60,7 @@ reactive:
 
 disconnected:
   task: 4                     # ours
-  episodes: 4                 # ours
+  episodes: 10                # ours
   epsilon: 0.1                # ours: Section 5.2 gives none
 
 gate:
