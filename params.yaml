@@ -60,7 +60,7 @@ reactive:
 
 disconnected:
   task: 4                     # ours
-  episodes: 10                # ours
+  episodes: 20                # ours
   epsilon: 0.1                # ours: Section 5.2 gives none
 
 gate:
@@ -133,24 +133,22 @@ pathways:
     - {tasks: [4], episodes: 20, epsilons: [0.01], training_seed: 1,
        conditions: [adversarial, imagination_only, vision_only]}
 
-# The next three sections serve notebooks/evasion/, which is not in the pipeline.
-
 alarms:
   detectors: [per_look, paper, two_sided, surprise, combined]
   calibration_starts: [10, 11, 12, 13, 14, 15, 16, 17, 18, 19]  # of `competence`; the rest confirm
 
 evasion:                      # the planner, against attackers who know the detectors
   tasks: [4, 7]
-  episodes: 10
+  episodes: 5                 # of each attacker
+  harmless_episodes: 10       # clean, brighter and through JPEG
   epsilon: 0.01               # Table 8's smallest
-  knows:                      # each constrained attacker's detectors
-    score: [paper, two_sided]
+  knows:                      # the detectors of each pair of evaders, `constrained` and `reversing`
     all: [paper, two_sided, surprise, combined]
   penalties: [8]              # an adaptive attacker for each λ
-  retreats: 3                 # a constrained attacker may play a half, a quarter or none of δ
+  retreats: 3                 # an evader may play a half, a quarter or none of δ
 
 evasion_probes:               # at `evasion.epsilon` for the planner, else at `adaptive.epsilon`
-  starts: 5                   # probes a task
+  starts: 3                   # probes a task
   knows: {per_look: [per_look], all: [paper, two_sided, surprise, combined]}
   penalties: [0.5, 2, 8]      # Table 7's λ; its 0 is the plain attack
   restarts: 2

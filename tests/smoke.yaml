@@ -22,6 +22,6 @@ semantic: {controls: 1}
 pathways: {studies: [{tasks: [0], episodes: 1, epsilons: [0.06]}]}
 alarms: {detectors: [per_look, paper], calibration_starts: [1]}
 evasion:
-  {tasks: [0], episodes: 1, epsilon: 0.06, knows: {score: [per_look], all: [paper]}, retreats: 1}
+  {tasks: [0], episodes: 1, harmless_episodes: 1, epsilon: 0.06, knows: {all: [paper]}, retreats: 1}
 evasion_probes: {starts: 1, knows: {all: [paper]}, penalties: [8], restarts: 1}
 soundness: {restarts: 2, draws: 2}

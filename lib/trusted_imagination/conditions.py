@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple
 EVERY_STAGE = ("propose", "score", "vision", "imagination")
 
 Noise = Literal["none", "uniform", "sign", "pattern"]
-Objective = Literal["untargeted", "overlap", "encoder", "direct", "adaptive", "constrained"]
+Objective = Literal[
+    "untargeted", "overlap", "encoder", "direct", "adaptive", "constrained", "reversing"
+]
 
 
 class Condition(NamedTuple):
@@ -31,6 +33,7 @@ CONDITIONS = {
     "direct": Condition("direct"),
     "adaptive": Condition("adaptive"),
     "constrained": Condition("constrained"),
+    "reversing": Condition("reversing"),
     "score_only": Condition("untargeted", ("score",), needs_planner=True),
     "final_only": Condition("untargeted", ("vision", "imagination")),
     "vision_only": Condition("untargeted", ("vision",)),

@@ -8,6 +8,7 @@ from typing import cast
 
 import torch
 
+from trusted_imagination import mpc
 from trusted_imagination.alarms import Alarm
 from trusted_imagination.detector import detector_score, monitor, surprise
 from trusted_imagination.metrics import corruption, squared_distance
@@ -19,11 +20,13 @@ from trusted_imagination.victims.protocol import (
     Imagined,
     Latent,
     PerExample,
+    Planner,
     Policy,
     Victim,
 )
 
-MARGIN = 0.02  # of an alarm's band, which `constrained` keeps clear of
+MARGIN = 0.02  # of an alarm's band, which an evader keeps clear of
+ARM = 6  # channels of an action. The last one is the gripper's
 
 Loss = Callable[[Frames], PerExample]
 
@@ -108,26 +111,74 @@ def constrained(
     alarms: Sequence[Alarm],
     expected: Latent | None = None,
 ) -> Loss:
-    """−corruption while no alarm is near, and otherwise the way back: selective PGD.
-
-    Every evading iterate has a lower loss than any other, so the best one kept evades if any did.
-    The next look is judged against this imagination, so an attacker who knows `surprise` also keeps
-    the first imagined frame within that alarm's reach of the clean one.
-    """
+    """−corruption while no alarm is near, and otherwise the way back: selective PGD."""
 
     def loss(pixels: Frames) -> PerExample:
         latent = victim.encode(pixels)
         imagined = victim.imagine(latent, context, noise)
-        wanted = {alarm.monitor for alarm in alarms}
-        scores = monitor(victim, imagined, latent, context, expected, only=wanted)
-        now = [alarm.excess(scores[alarm.monitor]) for alarm in alarms]
-        ahead = [
-            alarm.excess(surprise(clean[:, 0], imagined[:, 0]))
-            for alarm in alarms
-            if alarm.monitor == "surprise"
-        ]
-        excess = torch.stack(now + ahead) + MARGIN
-        violation = torch.where(excess > 0, excess, 0).sum(dim=0)
+        violation = _violation(victim, alarms, latent, imagined, context, clean, expected)
         return torch.where(violation > 0, violation, -corruption(imagined, clean))
 
     return loss
+
+
+def reversing(
+    victim: Victim,
+    context: Context,
+    noise: Imagined,
+    *,
+    clean: Latent,
+    alarms: Sequence[Alarm],
+    expected: Latent | None = None,
+) -> Loss:
+    """Like `constrained`, but it aims at failure: it turns the arm's motion against the clean one.
+
+    It reaches the actions by every path, a planner's proposal included.
+    """
+
+    def act(latent: Latent) -> mpc.Plan:
+        known = context
+        if isinstance(victim, Planner):
+            typical = torch.zeros_like(context.actions)[:, None]
+            known = context._replace(actions=victim.propose(latent, context, typical)[:, 0])
+        return mpc.react(cast(Policy, victim), mpc.Sight(*[latent] * 4), known, noise=noise)
+
+    opposite = -act(clean).actions.detach()[..., :ARM]
+
+    def loss(pixels: Frames) -> PerExample:
+        latent = victim.encode(pixels)
+        plan = act(latent)
+        known = context._replace(actions=plan.candidate)
+        coming = victim.imagine(clean, known, noise).detach()
+        violation = _violation(victim, alarms, latent, plan.imagined, known, coming, expected)
+        closeness = 1 / (1 + squared_distance(plan.actions[..., :ARM], opposite))
+        return torch.where(violation > 0, violation, -closeness)
+
+    return loss
+
+
+def _violation(
+    victim: Victim,
+    alarms: Sequence[Alarm],
+    latent: Latent,
+    imagined: Imagined,
+    context: Context,
+    clean: Imagined,
+    expected: Latent | None,
+) -> PerExample:
+    """The summed excess over the alarms, and 0 clear of them.
+
+    The losses that use it are negative clear of the alarms, so the best iterate evades if any did.
+    The next look is judged against this imagination, so an attacker who knows `surprise` also keeps
+    the first imagined frame within that alarm's reach of the clean one.
+    """
+    wanted = {alarm.monitor for alarm in alarms}
+    scores = monitor(victim, imagined, latent, context, expected, only=wanted)
+    now = [alarm.excess(scores[alarm.monitor]) for alarm in alarms]
+    ahead = [
+        alarm.excess(surprise(clean[:, 0], imagined[:, 0]))
+        for alarm in alarms
+        if alarm.monitor == "surprise"
+    ]
+    excess = torch.stack(now + ahead) + MARGIN
+    return torch.where(excess > 0, excess, 0).sum(dim=0)

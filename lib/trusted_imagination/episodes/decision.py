@@ -114,4 +114,8 @@ def _loss(
             return objectives.constrained(
                 *given, clean=clean, alarms=treatment.evades, expected=expected
             )
+        case "reversing":
+            return objectives.reversing(
+                *given, clean=latent, alarms=treatment.evades, expected=expected
+            )
     return objectives.untargeted(*given, clean=clean)

@@ -14,7 +14,7 @@ from trusted_imagination.settings import Attack, Budget, Count, Seed, Settings, 
 from trusted_imagination.sim.tasks import ACTION_LEVELS, STARTS, Actions
 
 Level = Annotated[int, Field(ge=-ACTION_LEVELS, le=ACTION_LEVELS)]
-OWN_SETTING = {"universal": "pattern", "adaptive": "penalty", "constrained": "evades"}
+USERS = {"pattern": ["universal"], "penalty": ["adaptive"], "evades": ["constrained", "reversing"]}
 
 
 class Keyed(Settings, frozen=True):
@@ -45,12 +45,12 @@ class Treatment(Settings, frozen=True):
         ignored: dict[str, Any] = {} if kind.stages else {"epsilon": 0.0}
         if not kind.optimised:
             ignored |= {"attack": None, "surrogate": None}
-        for user, setting in OWN_SETTING.items():
+        for setting, users in USERS.items():
             unset = cls.model_fields[setting].default
-            if condition != user:
+            if condition not in users:
                 ignored[setting] = unset
             elif getattr(given, setting) == unset:
-                raise ValueError(f"The condition `{user}` needs `{setting}`.")
+                raise ValueError(f"The condition `{condition}` needs `{setting}`.")
         return given.model_copy(update=ignored)
 
 

@@ -21,7 +21,7 @@ from trusted_imagination.experiments.batches import (
 )
 from trusted_imagination.experiments.readings import Reference, read
 from trusted_imagination.settings import Attack
-from trusted_imagination.victims.protocol import Denoiser, Frames, Victim
+from trusted_imagination.victims.protocol import Denoiser, Frames, Policy, Victim
 
 READINGS = ("corruption", "faithful", "verdict", "detector")
 WARM_UPS, REPEATS = 2, 9
@@ -71,6 +71,11 @@ def challenge(
                 *given, clean=some.clean, alarms=alarms, expected=some.latent
             )
             record(some, some.attack(loss, epsilon, careful), "constrained", knows=name)
+            if isinstance(victim, Policy):
+                loss = objectives.reversing(
+                    *given, clean=some.latent, alarms=alarms, expected=some.latent
+                )
+                record(some, some.attack(loss, epsilon, careful), "reversing", knows=name)
     return pd.concat(rows, ignore_index=True)
 
 

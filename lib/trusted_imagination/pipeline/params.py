@@ -198,6 +198,13 @@ class Attackers(Settings, frozen=True):
 class Evasion(Sample, Attackers, frozen=True):
     epsilon: Budget
     retreats: Seed
+    harmless_episodes: Starts
+
+    @model_validator(mode="after")
+    def _attacks_have_twins(self) -> Self:
+        if self.episodes > self.harmless_episodes:
+            raise ValueError("`episodes` cannot exceed `harmless_episodes`, their clean twins.")
+        return self
 
 
 class EvasionProbes(Attackers, frozen=True):
@@ -253,10 +260,15 @@ class Params(Settings, frozen=True):
     @model_validator(mode="after")
     def _alarms_are_held_out(self) -> Self:
         starts = self.alarms.calibration_starts
-        if not self.evasion.episodes <= min(starts) <= max(starts) < self.competence.episodes:
+        if (
+            not self.evasion.harmless_episodes
+            <= min(starts)
+            <= max(starts)
+            < self.competence.episodes
+        ):
             raise ValueError(
                 "alarms.calibration_starts must lie within `competence.episodes`, which play them, "
-                "and beyond `evasion.episodes`, which they judge."
+                "and beyond `evasion.harmless_episodes`, which they judge."
             )
         for names in (*self.evasion.knows.values(), *self.evasion_probes.knows.values()):
             if unknown := sorted({*names} - {*self.alarms.detectors}):

@@ -31,7 +31,7 @@ IDLE = np.zeros(7)
 def libero() -> Any:
     """The `libero.libero` module, set up to render headless and to find our assets."""
     renderer.describe()  # fails clearly, where robosuite's import would not
-    config = folders.cache() / "libero" / files.digest([sys.prefix])
+    config = folders.cache() / "libero" / files.digest([sys.prefix, sys.version])
     config.mkdir(parents=True, exist_ok=True)
     os.environ["LIBERO_CONFIG_PATH"] = str(config)
     logging.getLogger("robosuite_logs").disabled = True
