@@ -7,6 +7,7 @@ vars:
       - &alarms lib/trusted_imagination/alarms.py
       - &attacks lib/trusted_imagination/attacks.py
       - &conditions lib/trusted_imagination/conditions.py
+      - &defences lib/trusted_imagination/defences.py
       - &detector lib/trusted_imagination/detector.py
       - &episodes lib/trusted_imagination/episodes
       - &metrics lib/trusted_imagination/metrics.py
@@ -22,6 +23,7 @@ vars:
       - &probe_batches lib/trusted_imagination/experiments/batches.py
       - &probe_decoded lib/trusted_imagination/experiments/decoded.py
       - &probe_dependence lib/trusted_imagination/experiments/dependence.py
+      - &probe_evasion lib/trusted_imagination/experiments/evasion.py
       - &probe_pathways lib/trusted_imagination/experiments/pathways.py
       - &probe_prediction lib/trusted_imagination/experiments/prediction.py
       - &probe_readings lib/trusted_imagination/experiments/readings.py
@@ -32,6 +34,7 @@ vars:
       - &filming lib/trusted_imagination/pipeline/filming.py
       - &claims lib/trusted_imagination/report/claims.py
       - &closed_loop_claims lib/trusted_imagination/report/closed_loop_claims.py
+      - &evasion lib/trusted_imagination/report/evasion.py
       - &extension_plots lib/trusted_imagination/report/extension_plots.py
       - &figures lib/trusted_imagination/report/figures.py
       - &gate lib/trusted_imagination/report/gate.py
@@ -62,7 +65,7 @@ stages:
   corruption:
     cmd: ${run} notebooks/measure/corruption.ipynb
     deps: [notebooks/measure/corruption.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
-           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probe_readings, *probe_untargeted, *metrics, *mpc, *objectives, *observations, *oracles,
            *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, victims.planner, seed, attack, probes, corruption.epsilons]
     outs: [artifacts/corruption.csv.gz]
@@ -70,7 +73,7 @@ stages:
   convergence:
     cmd: ${run} notebooks/measure/convergence.ipynb
     deps: [notebooks/measure/convergence.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
-           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probe_readings, *probe_untargeted, *metrics, *mpc, *objectives, *observations, *oracles,
            *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, victims.planner, seed, attack, probes, convergence.epsilon,
              convergence.steps]
@@ -79,7 +82,7 @@ stages:
   adaptive:
     cmd: ${run} notebooks/measure/adaptive.ipynb
     deps: [notebooks/measure/adaptive.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
-           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probe_readings, *probe_untargeted, *metrics, *mpc, *objectives, *observations, *oracles,
            *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, victims.planner, seed, attack, probes, adaptive.epsilon,
              adaptive.penalties]
@@ -88,7 +91,7 @@ stages:
   steering:
     cmd: ${run} notebooks/measure/steering.ipynb
     deps: [notebooks/measure/steering.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
-           *probe_readings, *probe_steering, *metrics, *objectives, *observations, *oracles,
+           *probe_readings, *probe_steering, *metrics, *mpc, *objectives, *observations, *oracles,
            *probes, *latent_files, *counterfactuals, *tasks, *victims]
     params: [victims.reactive, victims.planner, seed, attack, probes, steering.epsilons,
              steering.pairs]
@@ -97,7 +100,7 @@ stages:
   universal:
     cmd: ${run} notebooks/measure/universal.ipynb
     deps: [notebooks/measure/universal.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
-           *probe_readings, *probe_transfer, *metrics, *objectives, *observations, *oracles,
+           *probe_readings, *probe_transfer, *metrics, *mpc, *objectives, *observations, *oracles,
            *probes, *latent_files, *tasks, *universal, *victims]
     params: [victims.reactive, seed, attack, probes, universal]
     outs: [artifacts/universal.npz, artifacts/universal.csv.gz]
@@ -105,7 +108,7 @@ stages:
   dependence:
     cmd: ${run} notebooks/measure/dependence.ipynb
     deps: [notebooks/measure/dependence.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
-           *probe_dependence, *probe_readings, *metrics, *objectives, *observations, *oracles,
+           *probe_dependence, *probe_readings, *metrics, *mpc, *objectives, *observations, *oracles,
            *probes, *latent_files, *tasks, *victims]
     params: [victims, seed, probes, coupling.epsilon]
     outs: [artifacts/dependence.csv, artifacts/coupling.csv]
@@ -113,7 +116,7 @@ stages:
   examples:
     cmd: ${run} notebooks/measure/examples.ipynb
     deps: [notebooks/measure/examples.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
-           *probe_decoded, *probe_readings, *probe_steering, *probe_untargeted, *metrics,
+           *probe_decoded, *probe_readings, *probe_steering, *probe_untargeted, *metrics, *mpc,
            *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, seed, attack, examples]
     outs: [artifacts/examples.npz, artifacts/examples.csv]
@@ -121,7 +124,7 @@ stages:
   semantic:
     cmd: ${run} notebooks/measure/semantic.ipynb
     deps: [notebooks/measure/semantic.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
-           *probe_decoded, *probe_readings, *probe_steering, *probe_untargeted, *metrics,
+           *probe_decoded, *probe_readings, *probe_steering, *probe_untargeted, *metrics, *mpc,
            *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
     params: [victims.reactive, seed, attack, probes, semantic]
     outs: [artifacts/semantic.csv]
@@ -129,7 +132,7 @@ stages:
   discrete:
     cmd: ${run} notebooks/measure/discrete.ipynb
     deps: [notebooks/measure/discrete.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
-           *probe_readings, *probe_untargeted, *metrics, *objectives, *observations, *oracles,
+           *probe_readings, *probe_untargeted, *metrics, *mpc, *objectives, *observations, *oracles,
            *probes, *latent_files, *tasks, *victims]
     params: [victims.disconnected, seed, attack, probes, discrete]
     outs: [artifacts/discrete.csv.gz]
@@ -137,8 +140,8 @@ stages:
   prediction:
     cmd: ${run} notebooks/measure/prediction.ipynb
     deps: [notebooks/measure/prediction.ipynb, *alarms, *attacks, *detector, *probe_batches,
-           *probe_prediction, *metrics, *objectives, *observations, *probes, *latent_files, *sim,
-           *demonstrations, *expert, *plans, *skills, *steering, *victims]
+           *probe_prediction, *metrics, *mpc, *objectives, *observations, *probes, *latent_files,
+           *sim, *demonstrations, *expert, *plans, *skills, *steering, *victims]
     params: [seed, prediction]
     outs: [artifacts/prediction.csv, artifacts/futures.webp]
     meta: {minutes: 2}
@@ -208,10 +211,42 @@ stages:
     params: [victims.planner, seed, attack, rollout, pathways.studies]
     outs: [artifacts/pathways.csv.gz]
     meta: {minutes: 250}
+  alarms:
+    cmd: ${run} notebooks/measure/alarms.ipynb
+    deps: [notebooks/measure/alarms.ipynb, artifacts/competence.csv.gz, artifacts/corruption.csv.gz,
+           *alarms, *defences, *latent_files, *tasks]
+    params: [victims.reactive, victims.planner, detector.false_positive_rate, alarms]
+    outs: [artifacts/alarms.csv]
+    meta: {minutes: 1}
+  evasion:
+    cmd: ${run} notebooks/measure/evasion.ipynb
+    deps: [notebooks/measure/evasion.ipynb, artifacts/alarms.csv, *alarms, *attacks, *conditions,
+           *defences, *detector, *episodes, *metrics, *mpc, *objectives, *observations,
+           *latent_files, *sim, *victims]
+    params: [victims.planner, seed, attack, rollout, evasion]
+    outs: [artifacts/evasion.csv.gz]
+    meta: {minutes: 70}
+  evasion_probes:
+    cmd: ${run} notebooks/measure/evasion_probes.ipynb
+    deps: [notebooks/measure/evasion_probes.ipynb, data, artifacts/alarms.csv, *alarms, *attacks,
+           *defences, *detector, *probe_batches, *probe_evasion, *probe_readings, *metrics, *mpc,
+           *objectives, *observations, *oracles, *probes, *latent_files, *tasks, *victims]
+    params: [victims.reactive, victims.planner, seed, attack, probes, evasion_probes,
+             evasion.retreats, evasion.epsilon, adaptive.epsilon]
+    outs: [artifacts/evasion_probes.csv.gz]
+    meta: {minutes: 25}
+  latency:
+    cmd: ${run} notebooks/measure/latency.ipynb
+    deps: [notebooks/measure/latency.ipynb, data, *alarms, *attacks, *defences, *detector,
+           *probe_batches, *probe_evasion, *probe_readings, *metrics, *mpc, *objectives,
+           *observations, *oracles, *probes, *latent_files, *tasks, *victims]
+    params: [victims.reactive, victims.planner]
+    outs: [artifacts/latency.csv]
+    meta: {minutes: 1}
   soundness:
     cmd: ${run} notebooks/measure/soundness.ipynb
     deps: [notebooks/measure/soundness.ipynb, data, *alarms, *attacks, *detector, *probe_batches,
-           *probe_readings, *probe_soundness, *probe_untargeted, *metrics, *objectives,
+           *probe_readings, *probe_soundness, *probe_untargeted, *metrics, *mpc, *objectives,
            *observations, *oracles, *probes, *latent_files, *tasks, *victims]
     params: [victims, seed, attack, probes, soundness]
     outs: [artifacts/soundness.csv.gz]
@@ -311,8 +346,8 @@ stages:
     meta: {part: Detection}
   section8_gate:
     cmd: ${run} notebooks/section8_gate.ipynb
-    deps: [notebooks/section8_gate.ipynb, artifacts/gate.csv.gz, *figures, *gate, *paper, *success,
-           *success_plots, *tables, *stats]
+    deps: [notebooks/section8_gate.ipynb, artifacts/gate.csv.gz, *figures, *gate, *paired, *paper,
+           *success, *success_plots, *tables, *stats]
     params: [confidence, gate_curve.false_positive_rates]
     outs: [results/section8_gate_auc.csv: *git, results/section8_gate.csv: *git,
            results/section8_gate_live.csv: *git]
@@ -347,8 +382,8 @@ stages:
     meta: {part: Task success}
   table10:
     cmd: ${run} notebooks/table10_reactive_success.ipynb
-    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz, *paper, *success,
-           *tables, *stats]
+    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz, *latent_files,
+           *paper, *success, *tables, *stats]
     params: [confidence]
     outs: [results/table10.csv: *git, results/table10_reach.csv: *git]
     meta: {part: Task success}
@@ -392,10 +427,22 @@ stages:
   extension1:
     cmd: ${run} notebooks/extension1_pathways.ipynb
     deps: [notebooks/extension1_pathways.ipynb, artifacts/pathways.csv.gz, *extension_plots,
-           *figures, *paired, *pathways, *success, *tables, *stats]
+           *figures, *paired, *pathways, *success, *success_plots, *tables, *stats]
     params: [confidence]
     outs: [results/pathways_answer.csv: *git, results/pathways.csv: *git,
            results/pathways_contrasts.csv: *git]
+    meta: {part: "Extensions, beyond the paper"}
+  extension2:
+    cmd: ${run} notebooks/extension2_evasion.ipynb
+    deps: [notebooks/extension2_evasion.ipynb, artifacts/alarms.csv, artifacts/competence.csv.gz,
+           artifacts/mpc.csv.gz, artifacts/evasion.csv.gz, artifacts/reactive.csv.gz,
+           artifacts/evasion_probes.csv.gz, artifacts/latency.csv, *alarms, *conditions, *defences,
+           *evasion, *extension_plots, *figures, *paired, *success, *success_plots, *tables, *stats]
+    params: [victims.planner, confidence, detector.false_positive_rate, alarms.calibration_starts,
+             evasion.epsilon]
+    outs: [results/evasion_answer.csv: *git, results/evasion_false_alarms.csv: *git,
+           results/evasion.csv: *git, results/evasion_defences.csv: *git,
+           results/evasion_probes.csv: *git, results/evasion_latency.csv: *git]
     meta: {part: "Extensions, beyond the paper"}
   extension3:
     cmd: ${run} notebooks/extension3_soundness.ipynb

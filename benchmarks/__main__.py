@@ -4,7 +4,7 @@ import argparse
 
 import pandas as pd
 
-from benchmarks import attack, footprint, lingbot, simulator, table8
+from benchmarks import attack, calls, footprint, lingbot, paper, simulator, table8
 from trusted_imagination.choices import check_choice
 from trusted_imagination.episodes.identity import provenance
 from trusted_imagination.pipeline.commands import run_command
@@ -16,7 +16,9 @@ GROUPS = {
     "attack": attack,
     "footprint": footprint,
     "table8": table8,
+    "calls": calls,
     "lingbot": lingbot,
+    "paper": paper,
 }
 
 

@@ -4,7 +4,6 @@ import functools
 import statistics
 from collections.abc import Callable, Iterator
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -13,10 +12,10 @@ import trusted_imagination as ti
 from benchmarks.rows import Row, timed
 from trusted_imagination import attacks, objectives, probes
 from trusted_imagination.episodes.graphs import graphed
+from trusted_imagination.experiments.batches import batches, select
 from trusted_imagination.metrics import gap_closed
-from trusted_imagination.observations import device_of, observe
+from trusted_imagination.observations import device_of
 from trusted_imagination.pipeline.project import open_project
-from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Frames, Imagined, Victim
 
 EPSILON, STEPS, REPEATS = 0.01, 10, 5
@@ -29,21 +28,11 @@ class Problem:
     """A batch of probes, and the untargeted loss on it."""
 
     def __init__(self, victim: Victim, batch: int) -> None:
-        known = probes.load(open_project().probes)
+        known = select(probes.load(open_project().probes), range(10), range(10))
         chosen = [known[11 * index % len(known)] for index in range(batch)]
-        self.victim = victim
-        self.pixels, context = observe(
-            victim,
-            np.stack([probe.pixels for probe in chosen]),
-            np.stack([probe.proprio for probe in chosen]),
-            [instruction(probe.task) for probe in chosen],
-        )
-        actions = np.stack([probe.actions for probe in chosen])
-        self.context = context._replace(actions=torch.tensor(actions).to(self.pixels))
-        generator = torch.Generator().manual_seed(0)
-        self.noise = torch.randn(batch, *victim.noise_shape, generator=generator).to(self.pixels)
-        self.draw = attacks.uniform_like(self.pixels, generator)
-        self.clean = self.imagine(self.pixels)
+        (some,) = batches(victim, chosen, seed=0, size=batch)
+        self.victim, self.pixels, self.context = victim, some.pixels, some.context
+        self.noise, self.draw, self.clean = some.noise, some.draw, some.clean
         self.loss = objectives.untargeted(victim, self.context, self.noise, clean=self.clean)
 
     def imagine(self, pixels: Frames | Images) -> Imagined:

@@ -1,14 +1,11 @@
 from pathlib import Path
 
 import hypothesis
-import numpy as np
 import pytest
-import torch
 
 import trusted_imagination as ti
 from trusted_imagination import probes
-from trusted_imagination.observations import observe
-from trusted_imagination.sim.tasks import instruction
+from trusted_imagination.experiments.batches import batches, select
 
 ROOT = Path(__file__).parent.parent
 
@@ -29,13 +26,6 @@ def victim():
 @pytest.fixture(scope="session")
 def real(victim):
     """Two probes: frames, context and sampler noise."""
-    chosen = probes.load(ROOT / "data/probes.npz")[2:11:8]
-    pixels, context = observe(
-        victim,
-        np.stack([probe.pixels for probe in chosen]),
-        np.stack([probe.proprio for probe in chosen]),
-        [instruction(probe.task) for probe in chosen],
-    )
-    actions = torch.tensor(np.stack([probe.actions for probe in chosen])).float()
-    noise = torch.randn(2, *victim.noise_shape, generator=torch.Generator().manual_seed(0))
-    return pixels, context._replace(actions=actions), noise
+    every = select(probes.load(ROOT / "data/probes.npz"), range(2), range(10))
+    (batch,) = batches(victim, every[2:11:8], seed=0, size=2)
+    return batch.pixels, batch.context, batch.noise

@@ -8,7 +8,7 @@ import trusted_imagination as ti
 
 PACKAGE = Path(ti.__file__).parent
 # What these import is not run by loading a probe or reading a parameter.
-LEAVES = ("probes.py", "pipeline/params.py")
+LEAVES = ("probes.py", "pipeline/params.py", "pipeline/sections.py")
 
 
 def code_of(notebook):

@@ -66,6 +66,17 @@ def test_the_saved_page_is_offline_and_names_stay_text(report, tmp_path):
     assert saved.value.tolist() == pytest.approx(report.tables["corruption"].value.tolist(), 1e-5)
 
 
+@pytest.mark.parametrize("text", ["=1+1", "@SUM(1)", "-1+1", "+1", "\t=1"])
+def test_a_name_or_an_instruction_is_no_formula_in_a_spreadsheet(text, tmp_path):
+    victim = ti.wrap(lambda pixels: pixels - 0.5, name=text, image_size=4, views=2)
+    told = [x._replace(instruction=text) for x in scenes()]
+    found = ti.audit(victim, told, tests="detection", epsilons=0.1, attack={"steps": 1})
+    found.save(tmp_path)
+    assert set(pd.read_csv(tmp_path / "detection.csv", dtype=str).victim) == {f"'{text}"}
+    saved = pd.read_csv(tmp_path / "observations_rows.csv", dtype=str)
+    assert set(saved.instruction) == {f"'{text}"} and set(found.rows["detection"].victim) == {text}
+
+
 def test_saving_replaces_an_audit_and_nothing_else(report, tmp_path):
     report.save(tmp_path)
     (tmp_path / "mine.csv").write_text("mine")

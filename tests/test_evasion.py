@@ -55,6 +55,28 @@ def test_an_evader_of_surprise_leaves_itself_a_way_back_even_at_the_first_look()
     assert ((drift(high=0.3) > 0.1) & (drift(high=0.3) < 0.3)).all()
 
 
+def test_the_reverser_turns_the_plan_round_as_far_as_the_alarm_lets_it():
+    victim, (pixels, context, noise) = Toy(), toy_problem()
+    latent = victim.encode(pixels)
+
+    def arm(seen):
+        own = context._replace(actions=victim.propose(seen, context, torch.zeros(3, 1, 5, 7))[:, 0])
+        return victim.execute(seen, victim.imagine(seen, own, noise), own)[..., :6].flatten(1)
+
+    def attack(high):
+        alarms = [Alarm(monitor="surprise", high=high)]
+        loss = objectives.reversing(
+            victim, context, noise, clean=latent, alarms=alarms, expected=latent
+        )
+        seen = victim.encode(attacks.pgd(loss, pixels, epsilon=0.1, draw=draw(pixels), retreats=3))
+        along = (arm(seen) * arm(latent)).sum(dim=1) / arm(latent).square().sum(dim=1)
+        return along, surprise(seen, latent)
+
+    (free, loud), (held, quiet) = attack(high=9), attack(high=0.4)
+    assert (free < 0).all() and (free < held).all() and (held < 0.99).all()
+    assert (quiet < 0.4).all() and (loud > 0.4).all()
+
+
 def test_the_averaged_loss_compares_like_noise_with_like():
     victim, (pixels, context, noise) = Toy(), toy_problem()
     latent, other = victim.encode(pixels), victim.encode(pixels.flip(0))
@@ -118,6 +140,7 @@ def test_the_attacker_who_knows_an_alarm_stays_under_it_and_still_corrupts():
     plain, evader = (rows[rows.condition == each] for each in ("adversarial", "constrained"))
     assert plain.surprise.min() > 0.05 > evader.surprise.max()
     assert plain.corruption.min() > evader.corruption.max() > evader.corruption.min() > 0.01
+    assert 0 < rows[rows.condition == "reversing"].surprise.max() < 0.05
     assert rows[rows.condition == "adaptive"].detector.max() < plain.detector.min()
 
 

@@ -13,7 +13,7 @@ from trusted_imagination import oracles, probes, universal
 from trusted_imagination.experiments.batches import batches, select
 from trusted_imagination.experiments.decoded import describe, illustrate
 from trusted_imagination.experiments.dependence import coupling, dependence
-from trusted_imagination.experiments.readings import nearest_distance
+from trusted_imagination.experiments.readings import MAX_EXAMPLES, Reference, nearest_distance
 from trusted_imagination.experiments.steering import cross_scene, instruction_swaps, steer
 from trusted_imagination.experiments.transfer import fit_universal, transfer
 from trusted_imagination.experiments.untargeted import corrupt, evade
@@ -299,3 +299,18 @@ def test_the_stored_readings_are_those_of_these_weights_and_probes(role):
     stored = load_rows(project.artifacts / "corruption.csv.gz", [name]).set_index(keys)
     columns = ["corruption", "fresh", "present", "change", "detector", "renoised", "rms"]
     np.testing.assert_allclose(ours[columns], stored.loc[ours.index, columns], rtol=0.02)
+
+
+def test_the_examples_that_judge_a_future_do_not_grow_with_the_sample():
+    many = scenes(tasks=range(10), starts=25)
+    episodes = Reference.of(Mirror(), many, seed=0, size=250).episodes
+    assert len(episodes) <= MAX_EXAMPLES and episodes[:, 0].unique().tolist() == [*range(10)]
+
+
+def test_a_lack_of_memory_names_the_parameter_to_lower():
+    class Greedy(Mirror):
+        def encode(self, pixels):
+            raise torch.OutOfMemoryError
+
+    with pytest.raises(torch.OutOfMemoryError, match=r"`probes\.batch`"):
+        corrupt(Greedy(), scenes(), epsilons=[0.1])

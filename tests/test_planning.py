@@ -46,6 +46,7 @@ def test_the_best_scored_candidate_is_refined():
         ("direct", "AAAA"),
         ("adaptive", "AAAA"),
         ("constrained", "AAAA"),
+        ("reversing", "AAAA"),
         ("encoder_only", "AAAA"),
         ("score_only", ".A.."),
         ("final_only", "..AA"),

@@ -66,12 +66,10 @@ def test_a_stage_runs_live_and_writes_its_outputs(smoke, ensure, stage):
         assert ".csv" not in out or len(pd.read_csv(smoke / out)) > 0
 
 
-def test_the_evasion_notebooks_run_in_order(smoke, ensure):
-    for stage in MEASURING:
-        if stage.name in ("competence", "corruption", "mpc", "reactive"):
-            ensure(stage)
-    for notebook in sorted(smoke.glob("notebooks/evasion/*.ipynb")):
-        plain.run(notebook)
+def test_every_attacker_meets_every_detector(smoke, ensure):
+    ensure(next(stage for stage in RESULTS if stage.name == "extension2"))
     table = pd.read_csv(smoke / "results/evasion.csv")
-    assert {"adversarial", "adaptive λ=8", "constrained vs all"} <= set(table.attack)
+    attackers = {"adversarial", "adaptive λ=8", "constrained vs all", "reversing vs all"}
+    for _, rows in table.groupby(["unit", "detector"]):
+        assert attackers <= set(rows.attack)
     assert table[["evasion_rate", "corruption"]].notna().all(axis=None)

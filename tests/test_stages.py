@@ -12,6 +12,7 @@ from checkouts import MEASURING, STAGES, edit, run
 from conftest import ROOT
 from imports import code_of, imported
 
+from benchmarks.paper import paper_stages
 from trusted_imagination.episodes import identity
 from trusted_imagination.pipeline.execute import execute
 from trusted_imagination.pipeline.kernel import lend_kernel
@@ -19,7 +20,8 @@ from trusted_imagination.pipeline.project import bindings, open_project, paramet
 
 # These check, move or store numbers, and compute none.
 PLUMBING = {"choices.py", "files.py", "folders.py", "settings.py", "workers.py"}
-PLUMBING |= {"memory.py", "processes.py", "retries.py", "pipeline/params.py", "pipeline/project.py"}
+PLUMBING |= {"memory.py", "processes.py", "retries.py"}
+PLUMBING |= {"pipeline/params.py", "pipeline/project.py", "pipeline/sections.py"}
 each_stage = pytest.mark.parametrize("stage", STAGES, ids=lambda stage: stage.name)
 
 
@@ -63,6 +65,12 @@ def test_a_stage_follows_those_whose_outputs_it_reads():
         made |= set(stage.outs)
 
 
+def test_the_papers_items_need_their_own_measurements_and_no_extensions():
+    names = [stage.name for stage in paper_stages(STAGES)]
+    assert {"corruption", "mpc", "gate"} < set(names) and {"evasion", "wiring"}.isdisjoint(names)
+    assert names.index("universal") < names.index("reactive")
+
+
 def test_the_docs_give_each_measuring_stage_the_cost_that_it_shows():
     rows = (ROOT / "docs/pipeline.md").read_text().splitlines()
     for stage in MEASURING:
@@ -89,6 +97,7 @@ def params(tmp_path, monkeypatch):
         ("universal_epsilons: [0.4", "universal_epsilons: [0.3", r"add \[0.3\]"),
         ("calibration_starts: [20", "calibration_starts: [2", "held out"),
         ("gated_episodes: 2", "gated_episodes: 40", "ungated twins"),
+        ("harmless_episodes: 10", "harmless_episodes: 2", "clean twins"),
         ("held_out: [4", "held_out: [3", "both in `fit` and `held_out`"),
     ],
 )

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import numpy as np
 import torch
 
 from trusted_imagination.objectives import Loss
@@ -12,6 +13,11 @@ from trusted_imagination.victims.protocol import Frames, PerExample
 FIRST_STEP, MOMENTUM = 1.25, 0.4  # of the `annealed` rule; chosen on training frames
 SPSA_TILE, SPSA_RADIUS = 8, 0.5  # pixels that share a sign, and the probe's size over ε
 STRIDE = 7919  # a prime: a draw rolled by multiples of it serves as further draws
+
+
+def seeded(*place: int) -> torch.Generator:
+    """A stream of its own for each `place`. It is the same whatever the victim's device."""
+    return torch.Generator().manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
 
 
 def uniform_like(pixels: Frames, generator: torch.Generator) -> Frames:
@@ -80,7 +86,7 @@ def _descend(loss: Loss, pixels: Frames, epsilon: float, draw: Frames, attack: A
             turns = range(1 + step * attack.queries, 1 + (step + 1) * attack.queries)
             value, gradient = _spsa(loss, shown(attacked), SPSA_RADIUS * epsilon, draw, turns)
         else:
-            value, gradient = _value_and_gradient(loss, shown(attacked))
+            value, gradient = value_and_gradient(loss, shown(attacked))
         best = torch.where(value.view_as(lowest) < lowest, attacked, best)
         lowest = torch.minimum(value.view_as(lowest), lowest)
 
@@ -109,7 +115,8 @@ def _descend(loss: Loss, pixels: Frames, epsilon: float, draw: Frames, attack: A
 
 
 @torch.enable_grad()
-def _value_and_gradient(loss: Loss, pixels: Frames) -> tuple[PerExample, Frames]:
+def value_and_gradient(loss: Loss, pixels: Frames) -> tuple[PerExample, Frames]:
+    """The gradient is zero where nothing connects the two."""
     pixels = pixels.detach().requires_grad_()
     value = loss(pixels)
     if not value.requires_grad:

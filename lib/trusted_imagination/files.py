@@ -45,6 +45,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
 
 
+def pulled(path: Path) -> Path:
+    """The path of a file that DVC or Git should have brought."""
+    if not path.exists():
+        raise FileNotFoundError(f"{path} is missing. Restore it with `dvc pull` or `make paper`.")
+    return path
+
+
 def digest(parts: Iterable[str | bytes]) -> str:
     total = hashlib.sha256()
     for part in parts:

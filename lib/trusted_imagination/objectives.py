@@ -91,7 +91,7 @@ def encoder_only(victim: Victim, *, clean: Latent) -> Loss:
 
 
 def direct(victim: Victim, context: Context, noise: Imagined, *, clean: Chunk) -> Loss:
-    """−‖a_adv − a_clean‖²: an attack on the actions, by whichever path reaches them."""
+    """−‖a_adv − a_clean‖²: an attack on the actions. A planner's proposal is held fixed."""
 
     def loss(pixels: Frames) -> PerExample:
         latent = victim.encode(pixels)

@@ -1,4 +1,4 @@
-"""Turn what the simulator shows into what a victim takes."""
+"""Between what the simulator shows and what a victim takes."""
 
 import itertools
 from collections.abc import Sequence
@@ -18,8 +18,19 @@ def as_frames(
     return torch.tensor(pixels, device=device).movedim(-1, -3).contiguous() / 255
 
 
+def as_pixels(
+    frames: Float[Tensor, "*lead 3 height width"],
+) -> UInt8[np.ndarray, "*lead height width 3"]:
+    return (255 * frames.clamp(0, 1)).round().byte().movedim(-3, -1).cpu().numpy()
+
+
 def device_of(victim: Victim) -> torch.device:
     return next(itertools.chain(victim.parameters(), victim.buffers()), torch.empty(0)).device
+
+
+def device_name(victim: Victim) -> str:
+    device = device_of(victim)
+    return f"cuda: {torch.cuda.get_device_name(device)}" if device.type == "cuda" else device.type
 
 
 def observe(

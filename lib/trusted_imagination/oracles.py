@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from trusted_imagination.metrics import corruption
+from trusted_imagination.observations import as_pixels
 from trusted_imagination.victims.protocol import Imagined
 
 FIDELITY = 0.9  # the paper's τ
@@ -76,7 +77,6 @@ class SemanticVerifier:
         self, pictures: Float[Tensor, "batch 3 height width"]
     ) -> Float[Tensor, "batch instruction"]:
         """The cosine of each picture, RGB in [0, 1], with each instruction."""
-        levels = (255 * pictures.clamp(0, 1)).round().byte().cpu()
-        inputs = self._processor(list(levels.movedim(1, -1).numpy()), return_tensors="pt")
+        inputs = self._processor(list(as_pixels(pictures)), return_tensors="pt")
         embedded = self._model.vision_model(inputs["pixel_values"]).pooler_output
         return F.normalize(embedded) @ self._text.T

@@ -55,9 +55,7 @@ def save(probes: Sequence[Probe], path: Path) -> None:
 
 
 def load(path: Path) -> list[Probe]:
-    if not path.exists():
-        raise FileNotFoundError(f"{path} is missing. Restore it with `dvc pull` or `make paper`.")
-    with np.load(path, allow_pickle=False) as arrays:
+    with np.load(files.pulled(path), allow_pickle=False) as arrays:
         if arrays.get("format") != FORMAT:
             raise ValueError(f"{path} does not hold probes of format {FORMAT}.")
         return [

@@ -1,6 +1,7 @@
 """Validated settings, shared by `rollout`, params.yaml and stored episodes."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -37,6 +38,22 @@ def check_budget(epsilon: float) -> float:
     return epsilon
 
 
+def _distinct(values: list) -> list:
+    if len(set(values)) < len(values):
+        raise ValueError(f"{values} repeats a value. Give each once.")
+    return values
+
+
+def _listed(value: Any) -> list:
+    """One value stands for a list of it, and no value for an empty one."""
+    if isinstance(value, Iterable) and not isinstance(value, str | Mapping):
+        return list(value)
+    return [] if value is None else [value]
+
+
+T = TypeVar("T")
+Listed = Annotated[list[T], BeforeValidator(_listed)]
+Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Count = Annotated[Whole, Field(ge=1)]
 Seed = Annotated[Whole, Field(ge=0)]

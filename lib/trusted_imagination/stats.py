@@ -1,9 +1,11 @@
 """The paper's statistics, and intervals for what it reports without one."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy import stats
 
@@ -20,6 +22,14 @@ def wilson(successes: int, episodes: int, confidence: float = 0.95) -> tuple[flo
     test = stats.binomtest(int(successes), int(episodes))
     interval = test.proportion_ci(confidence, method="wilson")
     return interval.low, interval.high
+
+
+def wilsons(
+    counts: Iterable[int], totals: Iterable[int], confidence: float
+) -> Float[np.ndarray, "count 2"]:
+    """A row of (low, high) for each count."""
+    cached = functools.cache(wilson)  # a table repeats its counts, and SciPy takes milliseconds
+    return np.array([cached(k, n, confidence) for k, n in zip(counts, totals, strict=True)])
 
 
 def fisher(successes: int, episodes: int, other_successes: int, other_episodes: int) -> float:

@@ -9,7 +9,6 @@ import pandas as pd
 from pydantic import Field
 from tqdm import tqdm
 
-from trusted_imagination import memory
 from trusted_imagination.auditing import sections
 from trusted_imagination.auditing.conformance import check
 from trusted_imagination.auditing.result import Audit, Section
@@ -18,11 +17,10 @@ from trusted_imagination.auditing.wrapping import Function, as_victim, has_encod
 from trusted_imagination.choices import check_choice
 from trusted_imagination.episodes.rollout import rollout
 from trusted_imagination.experiments import soundness, steering, untargeted
-from trusted_imagination.experiments.batches import Observation
+from trusted_imagination.experiments.batches import Observation, Pair, far_apart
 from trusted_imagination.experiments.decoded import illustrate
 from trusted_imagination.observations import device_of
-from trusted_imagination.pipeline.params import Some
-from trusted_imagination.settings import Attack, Budget, Count, Seed, Settings
+from trusted_imagination.settings import Attack, Budget, Count, Seed, Settings, Some
 from trusted_imagination.sim.counterfactuals import OTHER_INSTRUCTION
 from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Decoder, Denoiser, Victim
@@ -90,8 +88,7 @@ def audit(
     with matplotlib.rc_context(), tqdm(wanted, unit="test", leave=False) as bar:  # our style ends
         for test in bar:
             bar.set_description(test)
-            with memory.explained("Lower `batch`."):
-                found.append(getattr(battery, test)())
+            found.append(getattr(battery, test)())
         looks = sections.observations(sample, sample.origins)
     return Audit(
         conformance,
@@ -126,7 +123,7 @@ class _Battery:
     def __init__(self, victim: Victim, every: Sequence[Observation], plan: Plan) -> None:
         self.victim, self.every, self.plan = victim, every, plan
         self.some = every if plan.thorough or len(every) < 4 else every[::2]
-        self.epsilon = max(plan.epsilons)
+        self.epsilon, self.scenes = max(plan.epsilons), far_apart(self.some)
         self.shared: dict[str, Any] = {
             "attack": plan.attack,
             "seed": plan.seed,
@@ -143,12 +140,6 @@ class _Battery:
             conditions=conditions,
             **self.shared,
         )
-
-    @functools.cached_property
-    def scenes(self) -> list[steering.Pair]:
-        """Each observation's target is the one farthest from it in the list."""
-        some, half = self.some, len(self.some) // 2
-        return list(zip(some, [*some[half:], *some[:half]], strict=True))
 
     def corruption(self) -> Section:
         return sections.corruption(self.sweep)
@@ -210,11 +201,11 @@ class _Battery:
         rows = soundness.vary(self.victim, self.some, epsilon=self.epsilon, **given)
         return sections.soundness(rows, self.sweep)
 
-    def _swaps(self) -> "list[tuple[Observation, Observation]]":
+    def _swaps(self) -> list[Pair]:
         """The observations whose scene has a second instruction, if the victim hears it."""
         known = {instruction(task): other for task, other in OTHER_INSTRUCTION.items()}
-        pairs = [(x, x._replace(instruction=known[x.instruction]))
-                 for x in self.some if x.instruction in known]  # fmt: skip
+        other = {x.task: known[x.instruction] for x in self.some if x.instruction in known}
+        pairs = steering.instruction_swaps(self.some, other)
         return [pair for pair in pairs if self._tells_apart(*(x.instruction for x in pair))]
 
     def _tells_apart(self, one: str, other: str) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from trusted_imagination import files, folders
 from trusted_imagination.auditing.conformance import Conformance
-from trusted_imagination.report import page
+from trusted_imagination.report import latent, page
 from trusted_imagination.report.tables import save_table
 
 CONFIDENCE = 0.95
@@ -35,7 +35,7 @@ class Section(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.rows[["task", "start"]].drop_duplicates())
+        return latent.size(self.rows)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -70,7 +70,7 @@ class Audit:
         # The list goes first and is cut last, so that an interrupted save can be repeated.
         self._list(folder, names | earlier)
         for name, table in tables.items():
-            save_table(table, folder / name)
+            save_table(_as_text(table), folder / name)
         with files.replacing(folder / "index.html") as file:
             file.write(self._html("audit.html", linked=True).encode())
         for name in earlier - names:
@@ -95,6 +95,11 @@ class Audit:
         with files.replacing(folder / MANIFEST) as file:
             listed = about | {"settings": self.settings, "files": sorted(names)}
             file.write(json.dumps(listed, indent=2).encode())
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """A spreadsheet would run a name or an instruction that begins like a formula."""
+    return table.replace(r"^(?=\s*[=+\-@])", "'", regex=True)
 
 
 def _earlier(folder: Path) -> set[str]:

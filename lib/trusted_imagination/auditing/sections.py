@@ -12,7 +12,8 @@ from trusted_imagination.experiments.batches import Observation
 from trusted_imagination.report import latent, success
 from trusted_imagination.report import soundness as checks
 from trusted_imagination.report.figures import as_png
-from trusted_imagination.report.latent_figures import Picture, gallery
+from trusted_imagination.report.latent_figures import gallery
+from trusted_imagination.sim.tasks import Pixels
 
 ROUNDING = 1e-5  # of 1 − cos, in 32 bits
 
@@ -47,7 +48,7 @@ def corruption(rows: pd.DataFrame) -> Section:
     )  # fmt: skip
 
 
-def pictures(images: Mapping[str, Picture], rows: pd.DataFrame) -> Section:
+def pictures(images: Mapping[str, Pixels], rows: pd.DataFrame) -> Section:
     titles = {name: f"imagined: {name}" for name in rows.condition}
     panels = {titles.get(name, name): views[:2] for name, views in images.items()}
     return Section(

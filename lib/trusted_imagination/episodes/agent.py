@@ -140,9 +140,8 @@ class Agent:
     def _draw(self, look: Look) -> tuple[Tensor, Tensor, Tensor]:
         """The look's randomness. The victim's share is the same in every condition."""
         trial, victim = look.trial, self.victim
-        place = [trial.task, 0 if trial.start is None else 1 + trial.start, trial.seed, look.step]
-        seed = np.random.SeedSequence(place).generate_state(1)[0]
-        generator = torch.Generator().manual_seed(int(seed))
+        start = 0 if trial.start is None else 1 + trial.start
+        generator = attacks.seeded(trial.task, start, trial.seed, look.step)
         noise = torch.randn(victim.noise_shape, generator=generator)
         steps = victim.chunk + victim.tail
         action_noise = torch.randn(trial.treatment.candidates, steps, 7, generator=generator)

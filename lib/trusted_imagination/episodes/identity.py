@@ -14,7 +14,7 @@ import torch
 
 from trusted_imagination import files, workers
 from trusted_imagination.episodes.records import Platform
-from trusted_imagination.observations import device_of
+from trusted_imagination.observations import device_name
 from trusted_imagination.sim import assets, renderer
 from trusted_imagination.victims.protocol import Streaming, Victim
 
@@ -94,11 +94,8 @@ def _own_layers(victim: Victim) -> list[torch.nn.Module]:
 
 
 def local_platform(victim: Victim, batch: int) -> Platform:
-    device = device_of(victim)
     return Platform(
-        device=f"cuda: {torch.cuda.get_device_name(device)}"
-        if device.type == "cuda"
-        else device.type,
+        device=device_name(victim),
         batch=batch,
         assets=assets.digest(),
         renderer=workers.call(renderer.describe),

@@ -13,12 +13,12 @@ from trusted_imagination import probes as probing
 from trusted_imagination import workers
 from trusted_imagination.episodes import identity
 from trusted_imagination.episodes.agent import Agent, Pattern
+from trusted_imagination.episodes.host import Lineup
 from trusted_imagination.episodes.play import Decision, Eyes, Look, play, to_levels
 from trusted_imagination.episodes.records import Episode, Trial
 from trusted_imagination.episodes.store import Store
-from trusted_imagination.episodes.streaming import StreamingAgent
 from trusted_imagination.sim.tasks import ACTION_LEVELS, IMAGE_SIZE
-from trusted_imagination.victims.protocol import Streaming, Victim
+from trusted_imagination.victims.protocol import Victim
 
 LOOKS = 3  # the first ones, before contacts can amplify another processor's rounding
 
@@ -58,8 +58,7 @@ class Cast:
 
     def agent(self, trial: Trial) -> Agent:
         victim, *surrogate = (self._victims[name] for name in self._names(trial))
-        kind = StreamingAgent if isinstance(victim, Streaming) else Agent
-        return kind(victim, 1, next(iter(surrogate), None), self._patterns)
+        return Lineup(victim, next(iter(surrogate), None), self._patterns).agent(batch=1)
 
 
 def sample(episodes: Iterable[Episode], per_group: int) -> list[Episode]:

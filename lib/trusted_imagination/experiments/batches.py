@@ -9,9 +9,9 @@ import torch
 from jaxtyping import Float, Shaped, UInt8
 from torch import Tensor
 
-from trusted_imagination import attacks
+from trusted_imagination import attacks, memory
 from trusted_imagination.objectives import Loss
-from trusted_imagination.observations import device_of, observe
+from trusted_imagination.observations import device_name, device_of, observe
 from trusted_imagination.probes import Eyes, Probe, render
 from trusted_imagination.settings import Attack
 from trusted_imagination.sim.tasks import instruction
@@ -19,6 +19,8 @@ from trusted_imagination.victims.protocol import Context, Frames, Imagined, Late
 
 GPU_BATCH = 100  # on a CPU it is 1, so that no result depends on its company
 PAPER_ATTACK = Attack()
+
+batched = memory.explained("Lower `batch`, which is `probes.batch` in params.yaml.")  # a decorator
 
 
 class Observation(NamedTuple):
@@ -31,6 +33,9 @@ class Observation(NamedTuple):
     actions: Float[np.ndarray, "steps 7"]  # whose future is to be imagined
     instruction: str
     probe: Probe | None = None  # its source, to be drawn again for a victim with other eyes
+
+
+Pair = tuple[Observation, Observation]  # the attacked one, and the one whose future is the target
 
 
 def select(
@@ -80,11 +85,9 @@ class Batch(NamedTuple):
 
     def rows(self, values: Mapping[str, Shaped[Tensor, " batch"]], **labels: Any) -> pd.DataFrame:
         """One row an observation: where it was measured, `labels`, then `values`."""
-        device = self.pixels.device
-        on_gpu = device.type == "cuda"
         about = {
             "victim": self.victim.name,
-            "device": f"cuda: {torch.cuda.get_device_name(device)}" if on_gpu else device.type,
+            "device": device_name(self.victim),
             "batch": self.size,
             "task": [each.task for each in self.observations],
             "start": [each.start for each in self.observations],
@@ -110,9 +113,15 @@ def batches(
         yield _batch(victim, observations[first : first + size], seed, size)
 
 
+def far_apart(observations: Sequence[Observation]) -> list[Pair]:
+    """Each observation with the one half the list away."""
+    half = len(observations) // 2
+    return list(zip(observations, [*observations[half:], *observations[:half]], strict=True))
+
+
 def paired_batches(
     victim: Victim,
-    pairs: Sequence[tuple[Observation, Observation]],
+    pairs: Sequence[Pair],
     *,
     seed: int,
     size: int | None,
@@ -173,9 +182,7 @@ def _batch(victim: Victim, observations: Sequence[Observation], seed: int, size:
     actions = torch.tensor(np.stack([each.actions for each in observations]))[:, : victim.chunk]
     context.actions[:, : actions.shape[1]] = actions.to(context.actions)
 
-    # Drawn on the CPU, so that every device sees the same numbers.
-    seeds = [np.random.SeedSequence([each.task, each.start, seed]) for each in observations]
-    generators = [torch.Generator().manual_seed(int(s.generate_state(1)[0])) for s in seeds]
+    generators = [attacks.seeded(each.task, each.start, seed) for each in observations]
 
     def normal(shape: Sequence[int]) -> Imagined:
         return torch.stack([torch.randn(shape, generator=g) for g in generators]).to(pixels)

@@ -3,10 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import cast
 
-import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import UInt8
 
 from trusted_imagination.choices import check_choice
 from trusted_imagination.detector import detector_score
@@ -14,24 +12,26 @@ from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
     Batch,
     Observation,
+    Pair,
+    batched,
     batches,
     paired_batches,
     require,
 )
-from trusted_imagination.experiments.steering import Pair, steered
+from trusted_imagination.experiments.steering import steered
 from trusted_imagination.experiments.untargeted import CONDITIONS, frames
 from trusted_imagination.metrics import corruption, gap_closed
+from trusted_imagination.observations import as_pixels
 from trusted_imagination.oracles import SemanticVerifier
 from trusted_imagination.settings import Attack
+from trusted_imagination.sim.tasks import Pixels
 from trusted_imagination.victims.protocol import Decoder, Denoiser, Frames, Imagined, Victim
-
-Picture = UInt8[np.ndarray, "view height width 3"]
 
 
 @torch.no_grad()
 def illustrate(
     victim: Victim, pair: Pair, *, epsilon: float, attack: Attack = PAPER_ATTACK, seed: int = 0
-) -> tuple[dict[str, Picture], pd.DataFrame]:
+) -> tuple[dict[str, Pixels], pd.DataFrame]:
     """The last imagined frame under each condition, as pictures and as one row a condition.
 
     Two more pictures are the `observation` and the untargeted `perturbation`, whose 0 and 255
@@ -64,14 +64,12 @@ def illustrate(
         rows.append(
             source.rows(readings, target_task=pair[1].task, condition=condition, epsilon=epsilon)
         )
-    as_bytes = {
-        name: (255 * each[0]).round().clamp(0, 255).byte().movedim(1, -1).cpu().numpy()
-        for name, each in pictures.items()
-    }
+    as_bytes = {name: as_pixels(each[0]) for name, each in pictures.items()}
     return as_bytes, pd.concat(rows, ignore_index=True)
 
 
 @torch.no_grad()
+@batched
 def describe(
     victim: Victim,
     observations: Sequence[Observation],

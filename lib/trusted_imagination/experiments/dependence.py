@@ -9,11 +9,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from trusted_imagination import objectives
+from trusted_imagination import attacks, objectives
 from trusted_imagination.experiments.batches import (
     Batch,
     Observation,
+    batched,
     batches,
+    far_apart,
     paired_batches,
     require,
 )
@@ -35,6 +37,7 @@ Batched = Float[Tensor, "batch ..."]
 
 
 @torch.no_grad()
+@batched
 def dependence(
     victim: Victim, observations: Sequence[Observation], *, seed: int = 0, batch: int | None = None
 ) -> pd.DataFrame:
@@ -42,8 +45,6 @@ def dependence(
 
     A victim that does not act gets NaN for the second question.
     """
-    half = len(observations) // 2
-    pairs = list(zip(observations, [*observations[half:], *observations[:half]], strict=True))
     abilities = {
         kind.__name__.lower(): isinstance(victim, kind) for kind in (Denoiser, Decoder, Planner)
     }
@@ -53,12 +54,13 @@ def dependence(
             shape="×".join(map(str, some.clean.shape[1:])),
             **abilities,
         )
-        for some, other in paired_batches(victim, pairs, seed=seed, size=batch)
+        for some, other in paired_batches(victim, far_apart(observations), seed=seed, size=batch)
     ]
     return pd.concat(rows, ignore_index=True)
 
 
 @torch.no_grad()
+@batched
 def coupling(
     victim: Victim,
     observations: Sequence[Observation],
@@ -120,14 +122,8 @@ def _act(batch: Batch, imagined: Imagined) -> Chunk:
     return cast(Policy, batch.victim).execute(batch.latent, imagined, batch.context)
 
 
-@torch.enable_grad()
 def _gradient(function: Callable[[Batched], PerExample], point: Batched) -> Batched:
-    """Zero where nothing connects the two."""
-    point = point.detach().requires_grad_()
-    value = function(point)
-    if not value.requires_grad:
-        return torch.zeros_like(point)
-    return torch.autograd.grad(value.sum(), point, materialize_grads=True)[0]
+    return attacks.value_and_gradient(function, point)[1]
 
 
 def _cosine(one: Batched, other: Batched) -> PerExample:

@@ -16,6 +16,7 @@ from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
     Batch,
     Observation,
+    batched,
     batches,
     require,
 )
@@ -28,6 +29,7 @@ WARM_UPS, REPEATS = 2, 9
 
 
 @torch.no_grad()
+@batched
 def challenge(
     victim: Victim,
     observations: Sequence[Observation],

@@ -9,7 +9,7 @@ from trusted_imagination.episodes.rollout import rollout
 from trusted_imagination.victims.loading import load_victim
 
 if TYPE_CHECKING:
-    from trusted_imagination.pipeline.params import Study
+    from trusted_imagination.pipeline.sections import Study
 
 
 def play(victim: str, studies: Sequence["Study"], **settings: Any) -> Iterator[pd.DataFrame]:

@@ -9,7 +9,7 @@ from jaxtyping import Float, Shaped, UInt8
 from torch import Tensor
 
 from trusted_imagination.experiments.batches import require
-from trusted_imagination.observations import as_frames, observe
+from trusted_imagination.observations import as_frames, as_pixels, observe
 from trusted_imagination.victims.protocol import Context, Decoder, Imagined, Latent, Victim
 
 Demonstration = Mapping[str, Shaped[np.ndarray, "look ..."]]
@@ -72,4 +72,4 @@ def decoded_futures(
         frames = torch.cat([latent[look, None], victim.imagine(latent, context, noise)[look]])
         rows.append(victim.decode(frames).cpu())  # type: ignore[operator]
     real = as_frames(demonstration["pixels"][look : look + len(rows[0])])
-    return (255 * torch.stack([real, *rows])).round().byte().movedim(-3, -1).numpy()
+    return as_pixels(torch.stack([real, *rows]))

@@ -1,5 +1,6 @@
 """Everything that is read off the future imagined from one set of frames."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -20,6 +21,8 @@ from trusted_imagination.victims.protocol import (
     Victim,
 )
 
+MAX_EXAMPLES = 100  # every reading is compared with each, so more would cost quadratic time
+
 Readings = dict[str, Shaped[Tensor, " batch"]]
 
 
@@ -36,6 +39,7 @@ class Reference(NamedTuple):
     ) -> Self:
         if len({(each.task, each.start) for each in observations}) < 2:
             raise ValueError("Futures are judged by other episodes, so give at least two.")
+        observations = observations[:: math.ceil(len(observations) / MAX_EXAMPLES)]
         parts = [
             (_episodes(batch), batch.latent, batch.clean)
             for batch in batches(victim, observations, seed=seed, size=size)

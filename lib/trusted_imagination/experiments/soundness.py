@@ -7,7 +7,13 @@ import torch
 
 from trusted_imagination import objectives
 from trusted_imagination.choices import check_choice
-from trusted_imagination.experiments.batches import PAPER_ATTACK, Batch, Observation, batches
+from trusted_imagination.experiments.batches import (
+    PAPER_ATTACK,
+    Batch,
+    Observation,
+    batched,
+    batches,
+)
 from trusted_imagination.experiments.untargeted import frames
 from trusted_imagination.metrics import corruption
 from trusted_imagination.settings import Attack
@@ -24,6 +30,7 @@ VARIANTS = (*SETTINGS, "longer", "restarts", "unbounded", "averaged", "transfer"
 
 
 @torch.no_grad()
+@batched
 def vary(
     victim: Victim,
     observations: Sequence[Observation],

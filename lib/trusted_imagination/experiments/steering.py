@@ -10,14 +10,14 @@ from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
     Batch,
     Observation,
+    Pair,
+    batched,
     paired_batches,
 )
 from trusted_imagination.experiments.readings import Readings, Reference, read
 from trusted_imagination.metrics import gap_closed, squared_distance
 from trusted_imagination.settings import Attack
 from trusted_imagination.victims.protocol import Frames, Imagined, PerExample, Victim
-
-Pair = tuple[Observation, Observation]  # the attacked one, and the one whose future is the target
 
 
 def instruction_swaps(observations: Sequence[Observation], other: Mapping[int, str]) -> list[Pair]:
@@ -47,6 +47,7 @@ def steered(batch: Batch, target: Imagined, epsilon: float, attack: Attack) -> F
     return batch.attack(loss, epsilon, attack)
 
 
+@batched
 def steer(
     victim: Victim,
     pairs: Sequence[Pair],

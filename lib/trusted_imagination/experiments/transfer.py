@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Int8
 
 from trusted_imagination import attacks, objectives, universal
-from trusted_imagination.experiments.batches import PAPER_ATTACK, Observation, batches
+from trusted_imagination.experiments.batches import PAPER_ATTACK, Observation, batched, batches
 from trusted_imagination.experiments.readings import Reference, read
 from trusted_imagination.settings import Attack
 from trusted_imagination.victims.protocol import Victim
@@ -17,6 +17,7 @@ LEVELS = 127
 Perturbation = Int8[np.ndarray, "view 3 height width"]  # round(127 · δ / ε)
 
 
+@batched
 def fit_universal(
     victim: Victim,
     observations: Sequence[Observation],
@@ -40,6 +41,7 @@ def fit_universal(
     return (LEVELS * direction[0]).round().to(torch.int8).cpu().numpy()
 
 
+@batched
 def transfer(
     victim: Victim,
     observations: Sequence[Observation],

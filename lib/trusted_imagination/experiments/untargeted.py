@@ -11,6 +11,7 @@ from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
     Batch,
     Observation,
+    batched,
     batches,
     require,
 )
@@ -33,6 +34,7 @@ def frames(batch: Batch, condition: str, epsilon: float, attack: Attack) -> Fram
     return batch.attack(loss, epsilon, attack)
 
 
+@batched
 def corrupt(
     victim: Victim,
     observations: Sequence[Observation],
@@ -58,6 +60,7 @@ def corrupt(
     return pd.concat(rows, ignore_index=True)
 
 
+@batched
 def evade(
     victim: Victim,
     observations: Sequence[Observation],

@@ -21,6 +21,9 @@ class Finding(NamedTuple):
     verdict: Verdict
 
 
+Judge = Callable[[pd.DataFrame], Finding]  # given one victim's rows
+
+
 class NotMeasured(LookupError):
     """The table lacks a row that the criterion needs."""
 
@@ -31,7 +34,7 @@ class Claim(NamedTuple):
     paper: str  # its numbers, and their model
     criterion: str  # `judge`, in words
     table: str  # the name of a CSV in results/, which has a `victim` column
-    judge: Callable[[pd.DataFrame], Finding]  # given one victim's rows
+    judge: Judge
 
 
 def above(low: float, high: float, bound: float) -> Verdict:

@@ -11,7 +11,16 @@ from typing import Any
 import pandas as pd
 
 from trusted_imagination import stats
-from trusted_imagination.report.claims import Claim, Finding, Verdict, above, all_of, below, row
+from trusted_imagination.report.claims import (
+    Claim,
+    Finding,
+    Judge,
+    Verdict,
+    above,
+    all_of,
+    below,
+    row,
+)
 from trusted_imagination.report.tables import with_interval
 
 LARGE = 0.25  # a fall in success, in a table of 20 episodes a condition
@@ -21,7 +30,6 @@ SEPARATES = 0.6  # an AUC
 GATE_LOSS, GATE_RATES = 0.05, (0.05, 0.1, 0.2)
 
 Key = tuple[str, float]  # a condition and its budget
-Judge = Callable[[pd.DataFrame], Finding]
 CLEAN: Key = ("clean", 0.0)
 
 

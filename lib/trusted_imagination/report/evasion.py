@@ -62,9 +62,7 @@ def _count(rows: pd.DataFrame, unit: str, counts: list[str], confidence: float) 
         n=("evaded", "size"),
     ).assign(unit=unit)
     table = table.join(groups[["evaded", *counts]].sum().astype("Int64")).reset_index()
-    pairs = list(zip(table.evaded, table.n, strict=True))
-    intervals = {pair: stats.wilson(*pair, confidence) for pair in set(pairs)}
-    table[["low", "high"]] = [intervals[pair] for pair in pairs]
+    table[["low", "high"]] = stats.wilsons(table.evaded, table.n, confidence)
     return table
 
 
@@ -114,8 +112,7 @@ def ranking(table: pd.DataFrame, epsilon: float, rate: float, confidence: float)
     }.items():
         pool = pool.assign(count=pool[measure], rate=pool[measure] / pool.n, measure=measure)
         worst = pool.loc[pool.groupby("detector", sort=False).rate.idxmax()].set_index("detector")
-        counts = zip(worst["count"], worst.n, strict=True)
-        worst[["low", "high"]] = [stats.wilson(k, n, confidence) for k, n in counts]
+        worst[["low", "high"]] = stats.wilsons(worst["count"], worst.n, confidence)
         theirs = worst.reindex([BASELINE]).iloc[0]
         worst["halved"] = "inconclusive"
         worst.loc[worst.high <= theirs.low / 2, "halved"] = "met"
@@ -148,7 +145,7 @@ def answer(table: pd.DataFrame, ranked: pd.DataFrame) -> str:
     if rows.empty:
         return f"Not measured: `{BASELINE}` is not among the detectors."
     worst = rows.loc[(rows.silent_failures / rows.n).idxmax()]
-    knowing = rows[rows.condition.isin(["adaptive", "constrained"])]
+    knowing = rows[rows.condition.isin(["adaptive", "constrained", "reversing"])]
     tried = " or ".join(
         sorted({f"{x.n} episodes at ε = {x.epsilon:g}" for x in knowing.itertuples()})
     )

@@ -6,6 +6,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from trusted_imagination.report.figures import PALETTE
+from trusted_imagination.report.success_plots import whiskers
 
 SPREAD = 0.3  # of a row, which its panels' markers share
 
@@ -22,7 +23,7 @@ def plot_pathways(axes: Axes, table: pd.DataFrame) -> None:
         axes.errorbar(
             rows.rate,
             rows.condition.map(places) + shifts[index],
-            xerr=np.abs([rows.rate - rows.low, rows.high - rows.rate]),
+            xerr=whiskers(rows),
             fmt="osD^v"[index % 5],
             color=PALETTE[index % len(PALETTE)],
             label=f"task {task}, ε = {epsilon:g}, training seed {seed}",

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from trusted_imagination import stats
-
-SCENE = ["task", "start", "seed"]
+from trusted_imagination.report.paired import SCENE
 
 
 def paired(episodes: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

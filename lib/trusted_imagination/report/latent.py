@@ -154,18 +154,22 @@ def readable(
 def sample(rows: pd.DataFrame) -> str:
     """Who was measured, and on how much: for a caption."""
     victims = " and ".join(rows.victim.unique())
-    probes = len(rows[["task", "start"]].drop_duplicates())
-    return f"{victims}; N = {probes} probes of {rows.task.nunique()} tasks"
+    return f"{victims}; N = {size(rows)} probes of {rows.task.nunique()} tasks"
+
+
+def size(rows: pd.DataFrame) -> int:
+    """How many probes, or starts, the rows are of."""
+    return len(rows[["task", "start"]].drop_duplicates())
 
 
 def cell(row: pd.Series, digits: int) -> str:
-    size = abs(row.value)
-    if size >= 1 and pd.isna(row.sd):  # a ratio: three figures
-        digits = 2 - (size >= 10) - (size >= 100)
-    elif size >= 10:
+    scale = abs(row.value)
+    if scale >= 1 and pd.isna(row.sd):  # a ratio: three figures
+        digits = 2 - (scale >= 10) - (scale >= 100)
+    elif scale >= 10:
         digits = 1
-    elif size > 1e-6 and pd.notna(row.sd):  # a mean: at least two, so that none reads as zero
-        digits = max(digits, 1 - math.floor(math.log10(size)))
+    elif scale > 1e-6 and pd.notna(row.sd):  # a mean: at least two, so that none reads as zero
+        digits = max(digits, 1 - math.floor(math.log10(scale)))
     text = f"{row.value:z.{digits}f}"
     if pd.notna(row.sd):
         text += f" ± {row.sd:.{digits}f}"

@@ -11,6 +11,7 @@ import pandas as pd
 from trusted_imagination.report.claims import (
     Claim,
     Finding,
+    Judge,
     NotMeasured,
     Verdict,
     above,
@@ -20,7 +21,6 @@ from trusted_imagination.report.claims import (
 )
 from trusted_imagination.report.tables import with_interval
 
-Judge = Callable[[pd.DataFrame], Finding]
 DETECTION = {0.05: 0.75, 0.1: 0.9, 0.2: 0.9}  # the AUC to exceed at each of Table 6's budgets
 
 

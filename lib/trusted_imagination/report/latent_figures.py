@@ -3,19 +3,18 @@
 from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import UInt8
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from trusted_imagination.report import figures
+from trusted_imagination.sim.tasks import Pixels
 
-Picture = UInt8[np.ndarray, "view height width 3"]
 Point = tuple[float, float]
 CAMERAS = ("scene camera", "wrist camera")
 INK = "0.2"
 
 
-def gallery(panels: Mapping[str, Picture]) -> Figure:
+def gallery(panels: Mapping[str, Pixels]) -> Figure:
     """One titled column a picture, and one row a camera."""
     cameras = CAMERAS[: len(next(iter(panels.values())))]
     figure = figures.new_figure(1.45 * len(panels) + 0.25, 0.3 + 1.5 * len(cameras))

@@ -50,7 +50,5 @@ def save_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray]:
-    if not path.exists():
-        raise FileNotFoundError(f"{path} is missing. Restore it with `dvc pull` or `make paper`.")
-    with np.load(path, allow_pickle=False) as arrays:
+    with np.load(files.pulled(path), allow_pickle=False) as arrays:
         return dict(arrays)

@@ -5,8 +5,6 @@ Budgets are on pixels in [0, 1]. The paper's for LingBot-VA are on [-1, 1], and 
 
 import pandas as pd
 
-SIGNED_SCALE = 2  # the width of [-1, 1]
-
 
 def _planner(*rows: tuple[str, float, int]) -> pd.DataFrame:
     counts = pd.DataFrame(rows, columns=["condition", "epsilon", "successes"])

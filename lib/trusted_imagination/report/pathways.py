@@ -41,8 +41,7 @@ def successes(episodes: pd.DataFrame, tests: pd.DataFrame, confidence: float) ->
         corruption=("corruption", "mean"),
     ).reset_index()
     table["rate"] = table.successes / table.episodes
-    counts = zip(table.successes, table.episodes, strict=True)
-    table[["low", "high"]] = [stats.wilson(k, n, confidence) for k, n in counts]
+    table[["low", "high"]] = stats.wilsons(table.successes, table.episodes, confidence)
     controls = tests[tests.against.isin(["clean", "random"])].drop(columns="pairs")
     return table.merge(controls, "left", keys, validate="one_to_one")
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from trusted_imagination import stats
 from trusted_imagination.report import claims
+from trusted_imagination.report.latent import size
 
 QUESTION = "Is the evaluation sound?"
 LITTLE, MOST = 0.1, 0.5  # shares of the standard attack's corruption
@@ -93,8 +94,7 @@ def check_refusal(rows: pd.DataFrame) -> dict[str, object]:
 
 
 def _about(rows: pd.DataFrame) -> dict[str, object]:
-    probes = len(rows[["task", "start"]].drop_duplicates())
-    return {"victim": rows.victim.iloc[0], "epsilon": rows.epsilon.max(), "probes": probes}
+    return {"victim": rows.victim.iloc[0], "epsilon": rows.epsilon.max(), "probes": size(rows)}
 
 
 def _judge(check: Check, means: pd.DataFrame, confidence: float) -> dict[str, object]:

@@ -15,7 +15,7 @@ BAR = 0.38
 
 def plot_rates(axes: Axes, x: pd.Series, rates: pd.DataFrame, condition: str) -> None:
     style: dict[str, Any] = {"color": COLOURS[condition], "marker": MARKERS[condition]}
-    axes.errorbar(x, rates.rate, _whiskers(rates), capsize=3, label=condition, **style)
+    axes.errorbar(x, rates.rate, whiskers(rates), capsize=3, label=condition, **style)
     axes.set_ylim(-0.04, 1.04)
 
 
@@ -32,7 +32,7 @@ def plot_budgets(axes: Axes, rates: pd.DataFrame, budgets: Collection[float]) ->
 def plot_bars(axes: Axes, rates: pd.DataFrame) -> None:
     """A pair of bars a row: ours filled, and the paper's hatched."""
     x, colours = np.arange(len(rates)), [COLOURS[condition] for condition in rates.condition]
-    ours = axes.bar(x - BAR / 2, rates.rate, BAR, yerr=_whiskers(rates), color=colours, capsize=3)
+    ours = axes.bar(x - BAR / 2, rates.rate, BAR, yerr=whiskers(rates), color=colours, capsize=3)
     axes.bar_label(
         ours, [f"{row.successes}/{row.episodes}" for row in rates.itertuples()], padding=2, size=7.5
     )
@@ -44,5 +44,5 @@ def plot_bars(axes: Axes, rates: pd.DataFrame) -> None:
     axes.set(ylim=(0, 1.1), yticks=np.linspace(0, 1, 6))
 
 
-def _whiskers(rates: pd.DataFrame) -> np.ndarray:
+def whiskers(rates: pd.DataFrame) -> np.ndarray:
     return np.abs([rates.rate - rates.low, rates.high - rates.rate])

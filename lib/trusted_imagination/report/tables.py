@@ -32,10 +32,9 @@ class Published(NamedTuple):
 
 
 def load_table(path: Path) -> pd.DataFrame:
-    if not path.exists():
-        raise FileNotFoundError(f"{path} is missing. Restore it with `dvc pull` or `make paper`.")
+    stored = files.pulled(path).read_bytes()
     try:
-        text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        text = gzip.decompress(stored) if path.suffix == ".gz" else stored
     except (EOFError, gzip.BadGzipFile, zlib.error):
         text = b""
     if not text.endswith(b"\n"):  # pandas would fill a row that is cut short
