@@ -14,6 +14,8 @@ import pandas as pd
 from trusted_imagination import files
 
 DIGESTS = ("platform", "weights", "code")  # a digest of digits alone is still text
+WIDEST = 34  # characters in a line of a LaTeX cell
+SHRINK = "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n"
 
 
 class Published(NamedTuple):
@@ -86,9 +88,21 @@ def _latex(table: Published, label: str) -> str:
         return "{}" + escaped if escaped.startswith(("[", "*")) else escaped  # not options of \\
 
     style = table.shown.style.hide().format(escape).format_index(escape, axis="columns")
-    return style.to_latex(
+    latex = style.to_latex(
         caption=escape(table.caption),
         label=f"tab:{label}",
-        column_format="l" * len(table.shown.columns),
+        column_format="".join(_column(cells) for _, cells in table.shown.items()),
         hrules=True,
     )
+    return latex.replace(r"\begin{tabular}", SHRINK + r"\begin{tabular}").replace(
+        r"\end{tabular}", r"\end{tabular}}"
+    )
+
+
+def _column(cells: pd.Series) -> str:
+    """Prose wraps, and so does a heading that is wider than its numbers."""
+    words = [word for text in (str(cells.name), *cells) for word in text.split()]
+    width = max([min(max(map(len, cells), default=0), WIDEST), *map(len, words)])
+    if max(map(len, [str(cells.name), *cells])) <= width:
+        return "l"
+    return rf">{{\raggedright\arraybackslash}}p{{{width / 2 + 0.5:g}em}}"
