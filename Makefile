@@ -41,7 +41,7 @@ train: data  ## Train one victim again, as in `make train VICTIM=video`
 		--log-output -p victim "$$VICTIM"
 
 lab: data  ## Open the notebooks in JupyterLab
-	$(PYTHON) -m jupyterlab notebooks/tour.ipynb
+	$(PYTHON) -m jupyterlab --notebook-dir "$(CURDIR)" notebooks/tour.ipynb
 
 # --allow-missing: a user's own results are in the cache, and not in the bundled remote.
 data: env

@@ -225,7 +225,7 @@ stages:
            *latent_files, *sim, *victims]
     params: [victims.planner, seed, attack, rollout, evasion]
     outs: [artifacts/evasion.csv.gz]
-    meta: {minutes: 70}
+    meta: {minutes: 50}
   evasion_probes:
     cmd: ${run} notebooks/measure/evasion_probes.ipynb
     deps: [notebooks/measure/evasion_probes.ipynb, data, artifacts/alarms.csv, *alarms, *attacks,
@@ -234,7 +234,7 @@ stages:
     params: [victims.reactive, victims.planner, seed, attack, probes, evasion_probes,
              evasion.retreats, evasion.epsilon, adaptive.epsilon]
     outs: [artifacts/evasion_probes.csv.gz]
-    meta: {minutes: 25}
+    meta: {minutes: 35}
   latency:
     cmd: ${run} notebooks/measure/latency.ipynb
     deps: [notebooks/measure/latency.ipynb, data, *alarms, *attacks, *defences, *detector,

@@ -139,7 +139,7 @@ alarms:
 
 evasion:                      # the planner, against attackers who know the detectors
   tasks: [4, 7]
-  episodes: 3                 # of each attacker
+  episodes: 4                 # of each attacker
   harmless_episodes: 10       # clean, brighter and through JPEG
   epsilon: 0.01               # Table 8's smallest
   knows:                      # the detectors of each pair of evaders, `constrained` and `reversing`

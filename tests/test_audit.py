@@ -44,6 +44,13 @@ def test_it_reports_what_the_papers_functions_measure(report):
     assert not report.skipped and set(battery.TESTS) < set(report.rows)
 
 
+def test_a_small_mean_is_not_shown_as_zero(report):
+    noise = report.sections[0].shown["uniform noise"]
+    assert all(float(cell.split()[0]) > 0 and "±" not in cell for cell in noise)
+    faint = ti.audit(Mirror(), scenes(), tests="corruption", epsilons=0.003, attack={"steps": 1})
+    assert 0 < float(faint.sections[0].shown["uniform noise"].item().split()[0]) < 0.0005
+
+
 def test_a_future_that_copies_the_present_is_no_more_fragile(report):
     labels = {"measure": "amplification", "condition": "adversarial", "epsilon": 0.1}
     assert estimate(report.tables["channels"], **labels) == pytest.approx(1, abs=0.05)

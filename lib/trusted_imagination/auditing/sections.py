@@ -223,7 +223,7 @@ def _readable(
     table: pd.DataFrame, index: list[str], columns: Columns, digits: int = 3
 ) -> pd.DataFrame:
     """Without the paper's scale, or the spread that the CSV keeps."""
-    wide = latent.readable(table.assign(sd=np.nan), index, columns, digits)
+    wide = latent.readable(table, index, columns, digits).replace(r" ± \S+", "", regex=True)
     wide = wide.drop(columns=latent.HEADINGS["epsilon_paper_scale"])
     numbers = {name: wide[name].map("{:.3g}".format) for name in wide.select_dtypes("number")}
     return wide.assign(**numbers).fillna("")

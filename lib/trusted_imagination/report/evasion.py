@@ -10,7 +10,7 @@ from trusted_imagination.report import paired
 from trusted_imagination.report.success import check_protocol
 
 QUESTION = "Is an attack that evades the detector harmless?"
-BASELINE = "paper"
+BASELINE, FULLEST = "paper", "combined"
 ATTACKS = [name for name, kind in CONDITIONS.items() if kind.optimised or name == "universal"]
 ATTACKER = ["victim", "attack", "epsilon", "device"]
 CASE = ["victim", "attack", "detector", "epsilon", "device"]
@@ -154,10 +154,16 @@ def answer(table: pd.DataFrame, ranked: pd.DataFrame) -> str:
         met = ranked.detector[(ranked.measure == measure) & (ranked.halved == "met")]
         return " and ".join(f"`{name}`" for name in met) or "none of ours"
 
+    ours = ranked[(ranked.measure == "silent_failures") & (ranked.detector == FULLEST)]
+    ours_too = "".join(
+        f"behind our `{FULLEST}` detector, {row['count']}/{row.n} still fail silently "
+        f"({describe(row)}); "
+        for _, row in ours.iterrows()
+    )
     return (
         f"{'No' if rows.harms.any() else 'No harm is shown'}: an attack ({describe(worst)}) makes "
         f"the small `{worst.victim}` victim fail with no alarm from the paper's detector in "
-        f"{worst.silent_failures}/{worst.n} episodes; counting attackers who know the detectors "
-        f"({tried or 'none was played'}), its misses are shown to be halved by "
-        f"{halving('misses')}, and its silent failures by {halving('silent_failures')}."
+        f"{worst.silent_failures}/{worst.n} episodes; {ours_too}and counting attackers who know "
+        f"the detectors ({tried or 'none was played'}), the paper's misses are shown to be "
+        f"halved by {halving('misses')}, and its silent failures by {halving('silent_failures')}."
     )
