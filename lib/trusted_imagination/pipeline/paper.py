@@ -1,9 +1,11 @@
 """Measure what is stale, re-execute every result notebook through DVC, and write the HTML paper."""
 
 import argparse
-import subprocess
-import sys
+import contextlib
 from pathlib import Path
+
+from dvc.exceptions import DvcException
+from dvc.repo import Repo, lock_repo
 
 from trusted_imagination import files
 from trusted_imagination.pipeline.commands import run_command
@@ -15,15 +17,22 @@ from trusted_imagination.report import page, tables
 
 def reproduce(root: Path) -> None:
     stages = read_stages(root)
-    results = [stage.name for stage in stages if stage.part]
-    _repro(root, *(stage.name for stage in stages if not stage.part))
-    with lend_kernel():  # measuring stages get their own, so that each frees its memory
-        _repro(root, "--force", "--single-item", *results)
+    try:
+        with contextlib.chdir(root), Repo() as repo:
+            repo.reproduce([stage.name for stage in stages if not stage.part])
+            with lend_kernel():  # measuring stages get their own, so that each frees its memory
+                _force(repo, [stage.name for stage in stages if stage.part])
+    except DvcException as error:
+        raise RuntimeError(f"DVC: {error} {error.__cause__ or ''}") from None
 
 
-def _repro(root: Path, *arguments: str) -> None:
-    if subprocess.run([sys.executable, "-m", "dvc", "repro", *arguments], cwd=root).returncode:
-        raise RuntimeError("`dvc repro` failed. The reason is above.")
+def _force(repo: Repo, names: list[str]) -> None:
+    """`dvc repro --force --single-item`, but dvc.lock is written once: each time takes a second."""
+    done = repo.reproduce(
+        names, force=True, single_item=True, repro_fn=lambda stage, **how: stage.reproduce(**how)
+    )
+    with lock_repo(repo):
+        done[0].dvcfile.dump_stages(done, update_pipeline=False)
 
 
 def write_paper(project: Project) -> Path:
