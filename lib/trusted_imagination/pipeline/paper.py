@@ -23,7 +23,7 @@ def reproduce(root: Path) -> None:
             with lend_kernel():  # measuring stages get their own, so that each frees its memory
                 _force(repo, [stage.name for stage in stages if stage.part])
     except DvcException as error:
-        raise RuntimeError(f"DVC: {error} {error.__cause__ or ''}") from None
+        raise RuntimeError(f"DVC: {error}. {error.__cause__ or ''}") from None
 
 
 def _force(repo: Repo, names: list[str]) -> None:
