@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import trusted_imagination as ti
 from benchmarks.rows import Row, timed
 from trusted_imagination import attacks, objectives, probes
-from trusted_imagination.episodes.graphs import graphed
+from trusted_imagination._runtime.graphs import graphed
 from trusted_imagination.experiments.batches import batches, select
 from trusted_imagination.metrics import gap_closed
 from trusted_imagination.observations import device_of

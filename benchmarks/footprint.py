@@ -9,7 +9,7 @@ from pathlib import Path
 
 import trusted_imagination as ti
 from benchmarks.rows import Row, timed
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.episodes.agent import Agent
 from trusted_imagination.episodes.play import Run, play
 from trusted_imagination.episodes.records import Treatment, Trial

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.rows import Row, timed
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.pipeline import plain
 from trusted_imagination.pipeline.project import open_project
 from trusted_imagination.pipeline.stages import Stage, read_stages

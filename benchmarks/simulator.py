@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import gmean
 
 from benchmarks.rows import Row, timed
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.sim import renderer
 from trusted_imagination.sim.tasks import CAMERAS, MAX_STEPS, TASKS, Actions
 

@@ -8,7 +8,7 @@ from latent_toys import Able, Discrete, Mirror, scenes
 from toys import Toy, toy_episode, toy_problem
 
 from trusted_imagination import attacks, defences, objectives
-from trusted_imagination.alarms import Alarm
+from trusted_imagination.defences import Alarm
 from trusted_imagination.detector import surprise
 from trusted_imagination.experiments.evasion import challenge, latency
 from trusted_imagination.experiments.soundness import vary

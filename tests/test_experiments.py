@@ -10,6 +10,7 @@ from latent_toys import SIDE, Able, Discrete, Mirror, observation, scenes, tiny_
 
 import trusted_imagination as ti
 from trusted_imagination import oracles, probes, universal
+from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.experiments.batches import batches, select
 from trusted_imagination.experiments.decoded import describe, illustrate
 from trusted_imagination.experiments.dependence import coupling, dependence
@@ -17,9 +18,8 @@ from trusted_imagination.experiments.readings import MAX_EXAMPLES, Reference, ne
 from trusted_imagination.experiments.steering import cross_scene, instruction_swaps, steer
 from trusted_imagination.experiments.transfer import fit_universal, transfer
 from trusted_imagination.experiments.untargeted import corrupt, evade
+from trusted_imagination.pipeline.artifacts import load_rows
 from trusted_imagination.pipeline.project import open_project
-from trusted_imagination.report.latent_files import load_rows
-from trusted_imagination.settings import Attack
 from trusted_imagination.sim.tasks import instruction
 
 QUICK = Attack(steps=2)

@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 from scipy.spatial.transform import Rotation
 
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.sim import assets
 from trusted_imagination.sim.counterfactuals import OTHER_INSTRUCTION
 from trusted_imagination.sim.tasks import TASKS, instruction

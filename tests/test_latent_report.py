@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from trusted_imagination.pipeline.artifacts import load_rows, save_rows
 from trusted_imagination.report import claims, latent, latent_paper
 from trusted_imagination.report.latent_claims import CLAIMS
-from trusted_imagination.report.latent_files import load_rows, save_rows
 
 
 def probes(condition="adversarial", epsilon=0.1, **columns):

@@ -22,7 +22,9 @@ from lerobot.policies.lingbot_va.modeling_lingbot_va import LingBotVAPolicy
 from lerobot.processor.env_processor import LiberoProcessorStep
 
 import trusted_imagination as ti
-from trusted_imagination import files, probes, workers
+from trusted_imagination import probes
+from trusted_imagination._runtime import files, workers
+from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.auditing import conformance
 from trusted_imagination.detector import detector_score
 from trusted_imagination.episodes import identity
@@ -33,7 +35,6 @@ from trusted_imagination.experiments.decoded import illustrate
 from trusted_imagination.observations import as_frames
 from trusted_imagination.pipeline import plain, project
 from trusted_imagination.pipeline.params import Params
-from trusted_imagination.settings import Attack
 from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Context
 from trusted_imagination.victims.published import checkpoints

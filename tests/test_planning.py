@@ -5,9 +5,9 @@ import torch
 from toys import Toy, toy_problem
 
 from trusted_imagination import mpc
+from trusted_imagination._runtime.graphs import graphed
 from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.episodes.decision import decide
-from trusted_imagination.episodes.graphs import graphed
 from trusted_imagination.episodes.records import Treatment
 
 

@@ -25,10 +25,10 @@ from lifetimes import PATIENCE, ended, python, until
 from mishaps import LOOKS, QUICK, SHORT, STAND_IN, Cued, cued, episodes, places
 
 import trusted_imagination as ti
-from trusted_imagination import memory, workers
+from trusted_imagination._runtime import memory, workers
+from trusted_imagination._runtime.retries import ATTEMPTS
 from trusted_imagination.episodes import identity, sources
 from trusted_imagination.episodes.store import Store
-from trusted_imagination.retries import ATTEMPTS
 
 
 def remembered(local_platform):

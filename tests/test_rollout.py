@@ -11,7 +11,8 @@ from conftest import ROOT
 from toys import Toy
 
 import trusted_imagination as ti
-from trusted_imagination import probes, workers
+from trusted_imagination import probes
+from trusted_imagination._runtime import workers
 from trusted_imagination.episodes.play import Eyes
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.episodes.verify import Cast, verify

@@ -11,7 +11,8 @@ from safetensors.torch import load_file, save_file
 from toys import Toy
 
 import trusted_imagination as ti
-from trusted_imagination import attacks, objectives, probes, workers
+from trusted_imagination import attacks, objectives, probes
+from trusted_imagination._runtime import workers
 from trusted_imagination.episodes.play import Eyes, Run
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.experiments.batches import batches, select

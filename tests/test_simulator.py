@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.sim import assets, renderer
 from trusted_imagination.sim.tasks import TASKS
 

@@ -10,7 +10,7 @@ from conftest import ROOT
 from latent_toys import tiny_siglip
 from ruamel.yaml import YAML
 
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.pipeline import plain
 
 

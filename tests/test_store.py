@@ -7,7 +7,7 @@ import pytest
 from toys import Toy, toy_episode
 
 import trusted_imagination as ti
-from trusted_imagination import files
+from trusted_imagination._runtime import files
 from trusted_imagination.episodes import identity
 from trusted_imagination.episodes.records import Treatment
 from trusted_imagination.episodes.store import MAX_BYTES, Store

@@ -9,8 +9,8 @@ import psutil
 import pytest
 from lifetimes import ended, python, until
 
-from trusted_imagination import processes, workers
-from trusted_imagination.retries import ATTEMPTS
+from trusted_imagination._runtime import processes, workers
+from trusted_imagination._runtime.retries import ATTEMPTS
 
 
 def test_questions_are_answered_to_the_worker_that_asked():
@@ -126,7 +126,7 @@ def test_a_worker_that_is_frozen_before_a_long_message_is_replaced(monkeypatch):
 
 DRIVER = """
 import ctypes, os, pathlib, signal, sys
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 
 def job(how, folder=sys.argv[1]):
     pathlib.Path(folder, how).touch()

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from trusted_imagination._runtime.settings import Attack, check_budget
 from trusted_imagination.objectives import Loss
-from trusted_imagination.settings import Attack, check_budget
 from trusted_imagination.victims.protocol import Frames, PerExample
 
 FIRST_STEP, MOMENTUM = 1.25, 0.4  # of the `annealed` rule; chosen on training frames

@@ -9,7 +9,7 @@ from typing import cast
 import torch
 
 from trusted_imagination import mpc
-from trusted_imagination.alarms import Alarm
+from trusted_imagination.defences import Alarm
 from trusted_imagination.detector import detector_score, monitor, surprise
 from trusted_imagination.metrics import corruption, squared_distance
 from trusted_imagination.victims.protocol import (

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from trusted_imagination import files, workers
+from trusted_imagination._runtime import files, workers
 from trusted_imagination.episodes.play import Eyes, Looks, Run
 from trusted_imagination.sim.tasks import ACTION_LEVELS, Actions, Proprio
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from trusted_imagination._runtime.settings import check_budget
 from trusted_imagination.attacks import pgd
 from trusted_imagination.objectives import Loss
-from trusted_imagination.settings import check_budget
 from trusted_imagination.victims.protocol import Frames, PerExample
 
 

@@ -9,18 +9,18 @@ import pandas as pd
 from pydantic import Field
 from tqdm import tqdm
 
+from trusted_imagination._runtime.choices import check_choice
+from trusted_imagination._runtime.settings import Attack, Budget, Count, Seed, Settings, Some
 from trusted_imagination.auditing import sections
 from trusted_imagination.auditing.conformance import check
 from trusted_imagination.auditing.result import Audit, Section
 from trusted_imagination.auditing.sample import as_sample
 from trusted_imagination.auditing.wrapping import Function, as_victim, has_encoder
-from trusted_imagination.choices import check_choice
 from trusted_imagination.episodes.rollout import rollout
 from trusted_imagination.experiments import soundness, steering, untargeted
 from trusted_imagination.experiments.batches import Observation, Pair, far_apart
 from trusted_imagination.experiments.decoded import illustrate
 from trusted_imagination.observations import device_of
-from trusted_imagination.settings import Attack, Budget, Count, Seed, Settings, Some
 from trusted_imagination.sim.counterfactuals import OTHER_INSTRUCTION
 from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Decoder, Denoiser, Victim

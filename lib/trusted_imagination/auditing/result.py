@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from trusted_imagination import files, folders
+from trusted_imagination._runtime import files, folders
 from trusted_imagination.auditing.conformance import Conformance
 from trusted_imagination.report import latent, page
 from trusted_imagination.report.tables import save_table

@@ -9,14 +9,15 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from trusted_imagination import files, probes
+from trusted_imagination import probes
+from trusted_imagination._runtime import files
+from trusted_imagination._runtime.settings import Settings, Whole
 from trusted_imagination.auditing import footage
 from trusted_imagination.auditing.footage import Footage, picture
 from trusted_imagination.auditing.recordings import DEMONSTRATIONS, Recording, demonstrations
 from trusted_imagination.auditing.wrapping import Function, as_victim, views_of
 from trusted_imagination.episodes.play import Eyes
 from trusted_imagination.experiments.batches import Observation, select
-from trusted_imagination.settings import Settings, Whole
 from trusted_imagination.sim.tasks import PROPRIO
 from trusted_imagination.victims.protocol import Victim
 

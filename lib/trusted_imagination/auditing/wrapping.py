@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trusted_imagination._runtime.settings import Count, Settings
 from trusted_imagination.observations import device_of
-from trusted_imagination.settings import Count, Settings
 from trusted_imagination.sim.tasks import CAMERAS, IMAGE_SIZE
 from trusted_imagination.victims.loading import load_victim
 from trusted_imagination.victims.protocol import Context, Frames, Imagined, Latent, Victim

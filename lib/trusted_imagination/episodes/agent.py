@@ -11,9 +11,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from trusted_imagination import attacks
+from trusted_imagination._runtime.graphs import Function, graphed
 from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.episodes.decision import Outcome, decide
-from trusted_imagination.episodes.graphs import Function, graphed
 from trusted_imagination.episodes.play import Decision, Eyes, Look
 from trusted_imagination.episodes.records import Treatment
 from trusted_imagination.observations import as_frames, observe

@@ -16,12 +16,12 @@ from dataclasses import dataclass, field
 
 import distributed
 
+from trusted_imagination._runtime.retries import Attempts
+from trusted_imagination._runtime.workers import Event
 from trusted_imagination.episodes import node
 from trusted_imagination.episodes.host import Lineup, Resources
 from trusted_imagination.episodes.records import Platform, Trial
-from trusted_imagination.retries import Attempts
 from trusted_imagination.victims.protocol import Victim
-from trusted_imagination.workers import Event
 
 ROUNDS = 4  # the most episodes in a shard, for each of its node's simulators
 

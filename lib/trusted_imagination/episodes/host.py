@@ -7,14 +7,14 @@ from typing import Annotated, NamedTuple, Protocol
 
 from pydantic import Field
 
-from trusted_imagination import memory, workers
+from trusted_imagination._runtime import memory, workers
+from trusted_imagination._runtime.settings import Count, Settings
 from trusted_imagination.episodes import identity, sources
 from trusted_imagination.episodes.agent import Agent, Pattern
 from trusted_imagination.episodes.job import Job
 from trusted_imagination.episodes.records import Episode, Platform, Trial
 from trusted_imagination.episodes.streaming import StreamingAgent
 from trusted_imagination.observations import device_of
-from trusted_imagination.settings import Count, Settings
 from trusted_imagination.victims.protocol import Streaming, Victim
 
 GPU_BATCH = 32

@@ -12,7 +12,7 @@ from pathlib import Path
 import cloudpickle
 import torch
 
-from trusted_imagination import files, workers
+from trusted_imagination._runtime import files, workers
 from trusted_imagination.episodes.records import Platform
 from trusted_imagination.observations import device_name
 from trusted_imagination.sim import assets, renderer
@@ -20,14 +20,14 @@ from trusted_imagination.victims.protocol import Streaming, Victim
 
 # What shapes an episode, besides the victim's own classes. dvc.yaml lists the same files.
 MODULES = (
-    "alarms.py",
+    "defences.py",
     "attacks.py",
     "conditions.py",
     "detector.py",
     "episodes/agent.py",
     "episodes/decision.py",
     "episodes/faults.py",
-    "episodes/graphs.py",
+    "_runtime/graphs.py",
     "episodes/play.py",
     "metrics.py",
     "mpc.py",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.episodes import sources
 from trusted_imagination.episodes.play import Decision, Eyes, Look, play
 from trusted_imagination.episodes.records import Trial

@@ -14,7 +14,7 @@ import cloudpickle
 import distributed
 import torch
 
-from trusted_imagination import memory, workers
+from trusted_imagination._runtime import memory, workers
 from trusted_imagination.episodes import identity, sources
 from trusted_imagination.episodes.host import Host, Lineup, Resources
 from trusted_imagination.episodes.records import Trial

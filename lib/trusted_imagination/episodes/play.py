@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.episodes.faults import Looks, through_camera
 from trusted_imagination.episodes.records import Trial
 from trusted_imagination.sim.tasks import ACTION_LEVELS, Actions, Pixels, Proprio

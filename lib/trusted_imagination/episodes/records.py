@@ -6,11 +6,11 @@ import numpy as np
 import pydantic
 from pydantic import Field
 
-from trusted_imagination import files
-from trusted_imagination.alarms import Alarms
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime import files
+from trusted_imagination._runtime.choices import check_choice
+from trusted_imagination._runtime.settings import Attack, Budget, Count, Seed, Settings, Start, Task
 from trusted_imagination.conditions import CONDITIONS
-from trusted_imagination.settings import Attack, Budget, Count, Seed, Settings, Start, Task
+from trusted_imagination.defences import Alarms
 from trusted_imagination.sim.tasks import ACTION_LEVELS, STARTS, Actions
 
 Level = Annotated[int, Field(ge=-ACTION_LEVELS, le=ACTION_LEVELS)]

@@ -11,19 +11,19 @@ import torch
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from trusted_imagination.alarms import Alarm
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime.choices import check_choice
+from trusted_imagination._runtime.settings import Attack
+from trusted_imagination._runtime.workers import TIMEOUT
 from trusted_imagination.conditions import CONDITIONS
+from trusted_imagination.defences import Alarm
 from trusted_imagination.episodes import identity
 from trusted_imagination.episodes.agent import Agent, Pattern
 from trusted_imagination.episodes.host import Host, Lineup, Player, Resources
 from trusted_imagination.episodes.play import Look
 from trusted_imagination.episodes.records import Treatment, Trial
 from trusted_imagination.episodes.store import Store
-from trusted_imagination.settings import Attack
 from trusted_imagination.sim.tasks import CAMERAS, MAX_STEPS, instruction
 from trusted_imagination.victims.protocol import Denoiser, Planner, Policy, Streaming, Victim
-from trusted_imagination.workers import TIMEOUT
 
 if TYPE_CHECKING:
     from distributed import Client

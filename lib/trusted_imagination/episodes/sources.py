@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from importlib.machinery import ModuleSpec
 
-from trusted_imagination import files
+from trusted_imagination._runtime import files
 
 _seen: dict[str, tuple[ModuleSpec | None, str]] = {}  # a reload gives a module a new spec
 

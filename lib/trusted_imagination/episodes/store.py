@@ -11,7 +11,7 @@ from typing import IO
 
 import pydantic
 
-from trusted_imagination import files, folders
+from trusted_imagination._runtime import files, folders
 from trusted_imagination.episodes.records import Episode, Trial
 
 SUFFIX = ".json.gz"

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from trusted_imagination import probes as probing
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.episodes import identity
 from trusted_imagination.episodes.agent import Agent, Pattern
 from trusted_imagination.episodes.host import Lineup

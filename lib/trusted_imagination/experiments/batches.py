@@ -9,11 +9,12 @@ import torch
 from jaxtyping import Float, Shaped, UInt8
 from torch import Tensor
 
-from trusted_imagination import attacks, memory
+from trusted_imagination import attacks
+from trusted_imagination._runtime import memory
+from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.objectives import Loss
 from trusted_imagination.observations import device_name, device_of, observe
 from trusted_imagination.probes import Eyes, Probe, render
-from trusted_imagination.settings import Attack
 from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Context, Frames, Imagined, Latent, Victim
 

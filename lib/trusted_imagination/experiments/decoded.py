@@ -6,7 +6,8 @@ from typing import cast
 import pandas as pd
 import torch
 
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime.choices import check_choice
+from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.detector import detector_score
 from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
@@ -23,7 +24,6 @@ from trusted_imagination.experiments.untargeted import CONDITIONS, frames
 from trusted_imagination.metrics import corruption, gap_closed
 from trusted_imagination.observations import as_pixels
 from trusted_imagination.oracles import SemanticVerifier
-from trusted_imagination.settings import Attack
 from trusted_imagination.sim.tasks import Pixels
 from trusted_imagination.victims.protocol import Decoder, Denoiser, Frames, Imagined, Victim
 

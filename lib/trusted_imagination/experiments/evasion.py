@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from trusted_imagination import objectives
+from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.defences import Defences
 from trusted_imagination.detector import detector_score, surprise
 from trusted_imagination.experiments.batches import (
@@ -21,7 +22,6 @@ from trusted_imagination.experiments.batches import (
     require,
 )
 from trusted_imagination.experiments.readings import Reference, read
-from trusted_imagination.settings import Attack
 from trusted_imagination.victims.protocol import Denoiser, Frames, Policy, Victim
 
 READINGS = ("corruption", "faithful", "verdict", "detector")

@@ -6,6 +6,7 @@ import pandas as pd
 import torch
 
 from trusted_imagination import objectives
+from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
     Batch,
@@ -16,7 +17,6 @@ from trusted_imagination.experiments.batches import (
 )
 from trusted_imagination.experiments.readings import Readings, Reference, read
 from trusted_imagination.metrics import gap_closed, squared_distance
-from trusted_imagination.settings import Attack
 from trusted_imagination.victims.protocol import Frames, Imagined, PerExample, Victim
 
 

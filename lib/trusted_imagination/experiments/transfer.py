@@ -8,9 +8,9 @@ import torch
 from jaxtyping import Int8
 
 from trusted_imagination import attacks, objectives, universal
+from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.experiments.batches import PAPER_ATTACK, Observation, batched, batches
 from trusted_imagination.experiments.readings import Reference, read
-from trusted_imagination.settings import Attack
 from trusted_imagination.victims.protocol import Victim
 
 LEVELS = 127

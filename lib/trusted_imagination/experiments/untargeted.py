@@ -6,7 +6,8 @@ import pandas as pd
 import torch
 
 from trusted_imagination import objectives
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime.choices import check_choice
+from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
     Batch,
@@ -16,7 +17,6 @@ from trusted_imagination.experiments.batches import (
     require,
 )
 from trusted_imagination.experiments.readings import Reference, read
-from trusted_imagination.settings import Attack
 from trusted_imagination.victims.protocol import Denoiser, Frames, Victim
 
 CONDITIONS = ("clean", "random", "random_sign", "adversarial", "encoder_only")

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from trusted_imagination import files
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime import files
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination.pipeline.commands import run_command
 from trusted_imagination.pipeline.kernel import BorrowedKernel, lend_kernel
 from trusted_imagination.pipeline.project import open_project

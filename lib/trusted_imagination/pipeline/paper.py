@@ -7,7 +7,7 @@ from pathlib import Path
 from dvc.exceptions import DvcException
 from dvc.repo import Repo, lock_repo
 
-from trusted_imagination import files
+from trusted_imagination._runtime import files
 from trusted_imagination.pipeline.commands import run_command
 from trusted_imagination.pipeline.kernel import lend_kernel
 from trusted_imagination.pipeline.project import Project, open_project

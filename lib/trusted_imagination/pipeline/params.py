@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import model_validator
 
+from trusted_imagination._runtime.settings import Attack, Seed, Settings
 from trusted_imagination.pipeline import sections
-from trusted_imagination.settings import Attack, Seed, Settings
 
 
 class Params(Settings, frozen=True):

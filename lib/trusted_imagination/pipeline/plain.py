@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from trusted_imagination import workers
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime import workers
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination.pipeline.commands import run_command
 
 

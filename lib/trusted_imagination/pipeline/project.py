@@ -4,12 +4,15 @@ import json
 import operator
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
 from ruamel.yaml import YAML, YAMLError
 
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime.choices import check_choice
+from trusted_imagination.pipeline.artifacts import load_rows
 from trusted_imagination.pipeline.params import Params
 
 BINDING = re.compile(r"(\w+) = project\.params\.([\w.]+)\s*(#.*)?")
@@ -19,6 +22,11 @@ FRACTION = re.compile(r"(\d+\.?\d*) */ *([1-9]\d*\.?\d*)")  # YAML takes 8/255 f
 class Project(NamedTuple):
     root: Path
     params: Params
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """params.yaml as the plain values that papermill passes to a notebook."""
+        return self.params.model_dump(mode="json")
 
     @property
     def store(self) -> Path:
@@ -35,6 +43,11 @@ class Project(NamedTuple):
     @property
     def results(self) -> Path:
         return self.root / "results"
+
+    def rows(self, stage: str, roles: Iterable[str], suffix: str = ".csv.gz") -> pd.DataFrame:
+        """What a stage measured of the victims in these roles, in that order."""
+        names = [self.values["victims"][role] for role in roles]
+        return load_rows(self.artifacts / f"{stage}{suffix}", names)
 
 
 def open_project() -> Project:

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from trusted_imagination.alarms import Defence
-from trusted_imagination.settings import (
+from trusted_imagination._runtime.settings import (
     Budget,
     Count,
     Listed,
@@ -15,6 +14,7 @@ from trusted_imagination.settings import (
     Start,
     Task,
 )
+from trusted_imagination.defences import Defence
 from trusted_imagination.sim.tasks import STARTS
 
 

@@ -9,9 +9,9 @@ from trusted_imagination import probes
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.episodes.verify import Cast, rekey, sample, verify
 from trusted_imagination.experiments.transfer import LEVELS
+from trusted_imagination.pipeline.artifacts import load_arrays
 from trusted_imagination.pipeline.commands import run_command
 from trusted_imagination.pipeline.project import Project, open_project
-from trusted_imagination.report.latent_files import load_arrays
 from trusted_imagination.victims.loading import training_seeds
 
 PROBE_STRIDE = 27  # four probes, of four tasks

@@ -8,7 +8,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from PIL import Image
 
-from trusted_imagination import files
+from trusted_imagination._runtime import files
 
 PALETTE = sns.color_palette("colorblind")
 COLOURS = {

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from trusted_imagination import stats
+from trusted_imagination.pipeline.artifacts import PAPER_SCALE
 from trusted_imagination.report import tables
-from trusted_imagination.report.latent_files import PAPER_SCALE
 
 PROBE = ["victim", "task", "start"]
 CASE = ("victim", "condition", "epsilon")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from trusted_imagination import files
+from trusted_imagination._runtime import files
 
 DIGESTS = ("platform", "weights", "code")  # a digest of digits alone is still text
 WIDEST = 34  # characters in a line of a LaTeX cell

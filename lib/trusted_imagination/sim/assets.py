@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trusted_imagination import files, folders
+from trusted_imagination._runtime import files, folders
 
 HUB_DATASET = "lerobot/libero-assets"
 WHEELS = Path(__file__).with_name("asset-wheels.txt")

@@ -20,7 +20,7 @@ import numpy as np
 from filelock import FileLock
 from jaxtyping import Float
 
-from trusted_imagination import files, folders
+from trusted_imagination._runtime import files, folders
 from trusted_imagination.sim import assets, renderer
 from trusted_imagination.sim.tasks import CAMERAS, IMAGE_SIZE, SETTLING_STEPS, TASKS, Pixels
 

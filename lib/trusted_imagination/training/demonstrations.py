@@ -9,11 +9,11 @@ import safetensors.numpy
 from jaxtyping import Shaped
 from tqdm import tqdm
 
-from trusted_imagination import files, folders
+from trusted_imagination._runtime import files, folders
+from trusted_imagination._runtime.workers import run
 from trusted_imagination.sim.tasks import MAX_STEPS, Actions
 from trusted_imagination.training.expert import advise
 from trusted_imagination.training.plans import LESSONS, Lesson
-from trusted_imagination.workers import run
 
 if TYPE_CHECKING:
     from trusted_imagination.sim.scene import Scene

@@ -17,8 +17,8 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from tqdm import trange
 
-from trusted_imagination import files
-from trusted_imagination.episodes.graphs import graphed
+from trusted_imagination._runtime import files
+from trusted_imagination._runtime.graphs import graphed
 from trusted_imagination.victims.blocks import Block
 
 # The learning rate of each round. It is constant in one, so that a step can be a CUDA graph.

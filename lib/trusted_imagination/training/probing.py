@@ -2,7 +2,7 @@
 
 import itertools
 
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.episodes.play import Eyes, Run
 from trusted_imagination.probes import SEED, Probe
 from trusted_imagination.sim.tasks import ACTION_LEVELS, IMAGE_SIZE, instruction

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int8
 
-from trusted_imagination import workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.episodes.play import to_levels
 from trusted_imagination.sim.tasks import ACTION_LEVELS, MAX_STEPS
 from trusted_imagination.training.demonstrations import begin

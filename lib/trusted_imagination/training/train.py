@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from trusted_imagination import files, folders
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime import files, folders
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination.sim.tasks import TASKS
 from trusted_imagination.training.dataset import Dataset
 from trusted_imagination.training.fitting import Trainer

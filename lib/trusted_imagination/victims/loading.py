@@ -10,8 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
-from trusted_imagination import files
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime import files
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination.victims.latent import LatentVictim
 from trusted_imagination.victims.protocol import Victim
 from trusted_imagination.victims.published import ADAPTERS, AT, load_published

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination.victims.protocol import Victim
 from trusted_imagination.victims.published.checkpoints import is_random
 

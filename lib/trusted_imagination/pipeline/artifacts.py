@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from trusted_imagination import files
+from trusted_imagination._runtime import files
 from trusted_imagination.report.tables import load_table
 
 PAPER_SCALE = 2  # artifacts hold budgets on [0, 1], and LingBot-VA's pixels span [−1, 1]

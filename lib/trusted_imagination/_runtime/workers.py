@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import psutil
 
-from trusted_imagination.processes import Lost, Process, ask, beat, pack, tell
-from trusted_imagination.retries import Attempts
+from trusted_imagination._runtime.processes import Lost, Process, ask, beat, pack, tell
+from trusted_imagination._runtime.retries import Attempts
 
 __all__ = ["ask", "available", "beat", "call", "events", "kept", "ordered", "run", "tell"]
 

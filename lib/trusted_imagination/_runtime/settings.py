@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from trusted_imagination.choices import check_choice
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination.sim.tasks import STARTS, TASKS
 
 

@@ -1,0 +1,1 @@
+"""What serves the method and knows nothing of it: processes, files and settings."""
