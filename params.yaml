@@ -82,6 +82,7 @@ videos:
 # Single observations, from data/.
 
 probes:
+  victims: [reactive, planner]  # ours: the roles that Tables 4 to 7 show
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours: the paper uses 4 to 8
   starts: 10                  # ours: probes a task
   batch: null                 # ours: probes at a time; null is 1 on a CPU and 100 on a GPU

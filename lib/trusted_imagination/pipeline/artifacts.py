@@ -35,7 +35,7 @@ def load_rows(path: Path, victims: Sequence[str]) -> pd.DataFrame:
     """The rows of these victims, in that order. A comparison never mixes devices."""
     rows = load_table(path)
     for victim in victims:
-        devices = rows.device[rows.victim == victim].unique()
+        devices = rows.get("device", rows.victim)[rows.victim == victim].unique()
         if len(devices) != 1:
             fault = f"mixes {' and '.join(devices)} for" if len(devices) else "has no rows of"
             raise ValueError(f"{path} {fault} `{victim}`. Measure it again with `dvc repro`.")

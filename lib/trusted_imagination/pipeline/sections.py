@@ -115,6 +115,7 @@ class Videos(Settings, frozen=True):
 
 
 class Probes(Settings, frozen=True):
+    victims: Some[str]
     tasks: Some[Task]
     starts: Starts
     batch: Count | None
