@@ -1,0 +1,1 @@
+"""Name what a result depends on, by its behaviour and by its values."""
