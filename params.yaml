@@ -3,7 +3,7 @@
 seed: 0                       # ours
 confidence: 0.95              # Section 5
 
-victims:
+victims:                      # add a role of your own, as in `mine: my_module:make`
   planner: latent             # ours, wired like LaDi-WM
   reactive: video             # ours, wired like LingBot-VA
   disconnected: token         # ours, wired like RynnVLA-002
@@ -82,7 +82,7 @@ videos:
 # Single observations, from data/.
 
 probes:
-  victims: [reactive, planner]  # ours: the roles that Tables 4 to 7 show
+  victims: [reactive, planner]  # ours: the roles that are attacked, and that Tables 4 to 7 show
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours: the paper uses 4 to 8
   starts: 10                  # ours: probes a task
   batch: null                 # ours: probes at a time; null is 1 on a CPU and 100 on a GPU

@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack, Seed, Settings
 from trusted_imagination.pipeline import sections
 
@@ -41,6 +42,12 @@ class Params(Settings, frozen=True):
     evasion_probes: sections.EvasionProbes
     soundness: sections.Soundness
     tour: sections.Tour
+
+    @model_validator(mode="after")
+    def _roles_have_victims(self) -> Self:
+        for role in self.probes.victims:
+            check_choice("role in `probes.victims`", role, dict(self.victims))
+        return self
 
     @model_validator(mode="after")
     def _alarms_are_held_out(self) -> Self:

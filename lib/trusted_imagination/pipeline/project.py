@@ -1,7 +1,7 @@
 """The checkout that the working directory is in, and its validated params.yaml."""
 
+import ast
 import json
-import operator
 import re
 import sys
 from collections.abc import Iterable
@@ -15,7 +15,6 @@ from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination.pipeline.artifacts import load_rows
 from trusted_imagination.pipeline.params import Params
 
-BINDING = re.compile(r"(\w+) = project\.params\.([\w.]+)\s*(#.*)?")
 FRACTION = re.compile(r"(\d+\.?\d*) */ *([1-9]\d*\.?\d*)")  # YAML takes 8/255 for text
 
 
@@ -43,6 +42,12 @@ class Project(NamedTuple):
     @property
     def results(self) -> Path:
         return self.root / "results"
+
+    def passed(self, notebook: Path, role: str | None = None) -> dict[str, Any]:
+        """The parameters with which the pipeline runs a notebook, so that it publishes."""
+        output = "artifacts" if notebook.parent.name == "measure" else "results"
+        known = self.values | {"output": output} | ({"role": role} if role else {})
+        return {name: known[name] for name in declared(notebook) if name in known}
 
     def rows(self, stage: str, roles: Iterable[str], suffix: str = ".csv.gz") -> pd.DataFrame:
         """What a stage measured of the victims in these roles, in that order."""
@@ -81,22 +86,20 @@ def _divided(value: Any) -> Any:
     return value
 
 
-def bindings(notebook: Path) -> dict[str, str]:
-    """Each name in the notebook's `parameters` cell, and the key of params.yaml that it takes."""
-    keys = {}
-    for cell in json.loads(notebook.read_bytes())["cells"]:
-        if "parameters" in cell["metadata"].get("tags", ()):
-            for line in filter(None, "".join(cell["source"]).splitlines()):
-                if not (binding := BINDING.fullmatch(line)):
-                    raise ValueError(f"{notebook}: write {line!r} as `name = project.params.key`.")
-                keys[binding[1]] = binding[2]
-    return keys
+def declared(notebook: Path) -> list[str]:
+    """The names that the notebook's `parameters` cell sets."""
+    return [
+        node.id
+        for cell in json.loads(notebook.read_bytes())["cells"]
+        if "parameters" in cell["metadata"].get("tags", ())
+        for node in ast.walk(ast.parse("".join(cell["source"])))
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    ]
 
 
 def parameters(stage: str) -> dict[str, Any]:
     """What the measuring notebook of this name is given. It needs no DVC and no Jupyter."""
-    root, params = open_project()
-    notebooks = {path.stem: path for path in sorted(root.glob("notebooks/measure/*.ipynb"))}
+    project = open_project()
+    notebooks = {path.stem: path for path in sorted(project.root.glob("notebooks/measure/*.ipynb"))}
     check_choice("measuring stage", stage, notebooks)
-    keys = bindings(notebooks[stage])
-    return {name: operator.attrgetter(key)(params) for name, key in keys.items()}
+    return project.passed(notebooks[stage])

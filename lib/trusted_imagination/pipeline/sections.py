@@ -1,8 +1,9 @@
 """What each section of params.yaml may hold. That file says what each value means."""
 
+import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from trusted_imagination._runtime.settings import (
     Budget,
@@ -29,10 +30,20 @@ Starts = Annotated[Count, Field(le=STARTS)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
-class Victims(Settings, frozen=True):
+class Victims(BaseModel, frozen=True, extra="allow"):
+    """Each role's victim. The paper's three roles are needed, and others may be added."""
+
+    __pydantic_extra__: dict[str, str]
     planner: str
     reactive: str
     disconnected: str
+
+    @model_validator(mode="after")
+    def _roles_name_files(self) -> Self:
+        for role, _ in self:
+            if not re.fullmatch(r"[a-z][a-z0-9_]*", role):
+                raise ValueError(f"The role {role!r} names files. Use a to z, digits and _.")
+        return self
 
 
 class Detector(Settings, frozen=True):
