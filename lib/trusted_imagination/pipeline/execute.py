@@ -1,6 +1,7 @@
 """Execute a stage's notebook with papermill, and keep a copy that is the same on every run."""
 
 import argparse
+import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -33,14 +34,19 @@ def execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
                 f"{source}, cell {error.exec_count}: {error.ename}: {error.evalue}"
             ) from None
         finally:
-            kernel.give_back()
+            if kernel.connected.channels_running:
+                kernel.connected.stop_channels()
 
     original = nbformat.read(source, as_version=4)
-    cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.tags]
-    for cell, executed in zip(original.cells, cells, strict=True):
+    executed = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.tags]
+    counts = itertools.count(1)
+    for cell, ran in zip(original.cells, executed, strict=True):
         if cell.cell_type == "code":
-            cell.execution_count = executed.execution_count
-            cell.outputs = [out for out in executed.outputs if out.get("name") != "stderr"]
+            cell.execution_count = next(counts)
+            cell.outputs = [out for out in ran.outputs if out.get("name") != "stderr"]
+            for out in cell.outputs:
+                if "execution_count" in out:
+                    out.execution_count = cell.execution_count
     with files.replacing(copy) as file:
         file.write(f"{nbformat.writes(original)}\n".encode())
 

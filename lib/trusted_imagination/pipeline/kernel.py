@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import psutil
-from jupyter_client.manager import AsyncKernelManager, KernelManager
+from jupyter_client import AsyncKernelClient, AsyncKernelManager, KernelManager
 from jupyter_client.provisioning import LocalProvisioner
 
 LENT = "TI_LENT_KERNEL"  # "<process id> <connection file>"
@@ -39,27 +39,29 @@ def lend_kernel() -> Iterator[None]:
             owner.shutdown_kernel()
 
 
+class BorrowedClient(AsyncKernelClient):
+    async def is_alive(self) -> bool:
+        """The lent kernel's process is asked, since a busy machine can miss a heartbeat."""
+        try:
+            process = psutil.Process(int(os.environ[LENT].split()[0]))
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+
 class BorrowedKernel(AsyncKernelManager):
     """The lent kernel, as papermill's manager of a new one."""
 
+    def __init__(self) -> None:
+        super().__init__(owns_kernel=False)
+        self.connected = BorrowedClient(parent=self)
+
     def start_kernel(self, *_: Any, **__: Any) -> Any:
-        pid, connection_file = os.environ[LENT].split(" ", 1)
-        self.process = psutil.Process(int(pid))
-        self.load_connection_file(connection_file)
+        self.connected.load_connection_file(os.environ[LENT].split(" ", 1)[1])
 
-    async def _async_is_alive(self) -> bool:
-        return self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE
-
-    is_alive = _async_is_alive
-
-    def client(self, **options: Any) -> Any:
-        self.connected = super().client(**options)
+    def client(self, **_: Any) -> Any:
         return self.connected
 
     async def forget(self, **_: Any) -> None:
         """Drop the names of the notebook before. Imported modules stay loaded."""
         await self.connected.execute("get_ipython().reset()", silent=True, reply=True)
-
-    def give_back(self) -> None:
-        if hasattr(self, "connected"):
-            self.connected.stop_channels()
