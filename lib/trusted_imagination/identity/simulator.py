@@ -23,8 +23,9 @@ PACKAGES = ("mujoco", "robosuite", "hf-libero")
 STATE_TOLERANCE = 1e-6
 SAME_RENDERER, OTHER_RENDERER = 0.02, 2.0  # grey levels, in the mean of a block of pixels
 BLOCKS = 4  # along each side of a frame
-# Task, start (none for a fresh placement), seed and frame size.
-CASES = [(task, 49 * task // 9, task % 3, tasks.IMAGE_SIZE) for task in range(10)]
+
+Case = tuple[int, int | None, int, int]  # task, start (none: a fresh placement), seed, frame size
+CASES: list[Case] = [(task, 49 * task // 9, task % 3, tasks.IMAGE_SIZE) for task in range(10)]
 CASES += [(2, None, 1, tasks.IMAGE_SIZE), (5, 7, 0, 64)]
 
 Readings = dict[str, Any]
@@ -72,7 +73,7 @@ def _name(readings: Readings, reference: Readings) -> str:
     values = {key: value for key, value in readings.items() if key != "renderer"}
 
     def agrees(key: str) -> bool:
-        new, old = values[key], reference.get(key)
+        new, old = values[key], reference.get(key, [])
         if isinstance(new, str) or np.shape(new) != np.shape(old):
             return bool(new == old)
         tolerance = grey if key.startswith("pixels") else STATE_TOLERANCE
@@ -95,7 +96,7 @@ def _cached_readings(sources: dict[str, str], reference: Readings) -> Readings:
     return dict(json.loads(cached.read_text()))
 
 
-def _read(cases: list[tuple[int, int | None, int, int]], solution: dict[str, Any]) -> Readings:
+def _read(cases: list[Case], solution: dict[str, Any]) -> Readings:
     """In a worker: a few steps in each case, then actions that are known to solve a task."""
     from trusted_imagination.sim import renderer
     from trusted_imagination.sim.scene import open_scene
