@@ -7,7 +7,7 @@ export PYTHONNOUSERSITE := 1
 PYTHON := "$(VENV)/bin/python"
 DVC := $(PYTHON) -m dvc
 
-.PHONY: paper test demo verify rekey bench train lab env data
+.PHONY: paper test demo verify status bench train lab env data
 
 paper: data  ## Re-execute every table and figure notebook through DVC; write results/paper.html
 	$(PYTHON) -m trusted_imagination.pipeline.paper
@@ -24,12 +24,9 @@ demo: env  ## Play a clean and an attacked episode, and save a video in demo/
 verify: data  ## Replay stored episodes in stock LIBERO, and recompute decisions and probes
 	$(PYTHON) -m trusted_imagination.pipeline.verify
 
-rekey: data  ## After a refactor: verify, then keep the measurements under the new code
-	$(PYTHON) -m trusted_imagination.pipeline.verify --rekey
-	$(DVC) commit --force
-	$(PYTHON) -m trusted_imagination.pipeline.paper
-	$(DVC) push
-	$(DVC) gc --workspace --cloud --force --remote bundled
+status: data  ## Bring the fingerprints up to date, and list the stages that are stale
+	$(DVC) repro fingerprints/dvc.yaml
+	$(DVC) status
 
 bench: data  ## Time us beside the baselines, and write results/benchmarks.csv
 	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target .venv/peers -r benchmarks/peers.txt
@@ -43,9 +40,8 @@ train: data  ## Train one victim again, as in `make train VICTIM=video`
 lab: data  ## Open the notebooks in JupyterLab
 	$(PYTHON) -m jupyterlab --notebook-dir "$(CURDIR)" notebooks/tour.ipynb
 
-# --allow-missing: a user's own results are in the cache, and not in the bundled remote.
-data: env
-	$(DVC) pull --allow-missing
+data: env  ## Restore data/ and artifacts/, and keep any measurement that DVC has not recorded
+	$(PYTHON) -m trusted_imagination.pipeline.restore
 
 env: $(READY)
 

@@ -40,6 +40,8 @@ renderer:
   episodes: 3                 # ours
 
 prediction:
+  victims: [latent, video, token]  # ours: by name, since they need the demonstrations' frames
+  pictured: video             # ours: its decoded futures are shown
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
   episodes: 2                 # ours: new demonstrations a task
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from trusted_imagination._runtime import files
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination.pipeline.commands import run_command
 from trusted_imagination.pipeline.kernel import BorrowedKernel, lend_kernel
 from trusted_imagination.pipeline.project import open_project
+from trusted_imagination.pipeline.stages import read_stages
 
 
 def execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
@@ -54,12 +56,26 @@ def execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebook", type=Path)
-    source = parser.parse_args().notebook
+    parser.add_argument("role", nargs="?", help="for a notebook that measures one victim")
+    options = parser.parse_args()
     project = open_project()  # a fault in params.yaml is then reported before a kernel starts
+    stages = {
+        " ".join(filter(None, [str(stage.notebook), stage.role])): stage
+        for stage in read_stages(project.root)
+    }
+    asked = " ".join(filter(None, [str(options.notebook), options.role]))
+    check_choice("notebook of a stage", asked, stages)
+    stage = stages[asked]
+    if stage.minutes:
+        print(
+            f"From nothing, at the shipped parameters, `{stage.name}` takes about {stage.cost} "
+            "on 2 CPU cores. docs/pipeline.md says how to measure on a GPU host.",
+            flush=True,
+        )
     # nbformat's jsonschema would spend 2 seconds on this grammar, for a format that it never uses.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
-    copy = project.results / source.resolve().relative_to(project.root.resolve())
-    execute(source, copy, project.passed(source))
+    source = project.root / stage.notebook
+    execute(source, project.root / stage.executed, project.passed(source, stage.role))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,10 @@
 """Measure what is stale, re-execute every result notebook through DVC, and write the HTML paper."""
 
 import argparse
-import contextlib
 from pathlib import Path
 
-from dvc.exceptions import DvcException
-from dvc.repo import Repo, lock_repo
-
 from trusted_imagination._runtime import files
-from trusted_imagination.pipeline.commands import run_command
+from trusted_imagination.pipeline.commands import dvc, run_command
 from trusted_imagination.pipeline.kernel import lend_kernel
 from trusted_imagination.pipeline.project import Project, open_project
 from trusted_imagination.pipeline.stages import read_stages
@@ -17,22 +13,10 @@ from trusted_imagination.report import page, tables
 
 def reproduce(root: Path) -> None:
     stages = read_stages(root)
-    try:
-        with contextlib.chdir(root), Repo() as repo:
-            repo.reproduce([stage.name for stage in stages if not stage.part])
-            with lend_kernel():  # measuring stages get their own, so that each frees its memory
-                _force(repo, [stage.name for stage in stages if stage.part])
-    except DvcException as error:
-        raise RuntimeError(f"DVC: {error}. {error.__cause__ or ''}") from None
-
-
-def _force(repo: Repo, names: list[str]) -> None:
-    """`dvc repro --force --single-item`, but dvc.lock is written once: each time takes a second."""
-    done = repo.reproduce(
-        names, force=True, single_item=True, repro_fn=lambda stage, **how: stage.reproduce(**how)
-    )
-    with lock_repo(repo):
-        done[0].dvcfile.dump_stages(done, update_pipeline=False)
+    dvc("repro", *(stage.name for stage in stages if not stage.part), cwd=root)
+    with lend_kernel():  # measuring stages get their own, so that each frees its memory
+        results = [stage.name for stage in stages if stage.part]
+        dvc("repro", "--force", "--single-item", *results, cwd=root)
 
 
 def write_paper(project: Project) -> Path:

@@ -19,7 +19,7 @@ class Params(Settings, frozen=True):
     competence: sections.Sample
     wiring: sections.Wiring
     renderer: sections.Sample
-    prediction: sections.Sample
+    prediction: sections.Prediction
     mpc: sections.Mpc
     reactive: sections.Reactive
     disconnected: sections.Disconnected
@@ -47,6 +47,10 @@ class Params(Settings, frozen=True):
     def _roles_have_victims(self) -> Self:
         for role in self.probes.victims:
             check_choice("role in `probes.victims`", role, dict(self.victims))
+        if not {"reactive", "planner"} <= {*self.probes.victims}:
+            raise ValueError(
+                "probes.victims: keep `reactive` and `planner`. The claims judge them."
+            )
         return self
 
     @model_validator(mode="after")

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import (
     Budget,
     Count,
@@ -60,6 +61,16 @@ class Rollout(Settings, frozen=True):
 class Sample(Settings, frozen=True):
     tasks: Some[Task]
     episodes: Starts
+
+
+class Prediction(Sample, frozen=True):
+    victims: Some[str]
+    pictured: str
+
+    @model_validator(mode="after")
+    def _pictured_is_measured(self) -> Self:
+        check_choice("victim for `pictured`", self.pictured, self.victims)
+        return self
 
 
 class Mpc(Sample, frozen=True):

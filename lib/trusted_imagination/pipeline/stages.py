@@ -1,5 +1,10 @@
-"""The stages of dvc.yaml, in the order of that file."""
+"""The stages of dvc.yaml, in the order of that file. It needs no DVC, which a host may lack."""
 
+import functools
+import json
+import operator
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,11 +12,12 @@ from ruamel.yaml import YAML
 
 
 class Stage(NamedTuple):
-    name: str
+    name: str  # as DVC addresses it: `mpc`, or `corruption@planner`
     notebook: Path  # from the root
+    role: str | None  # of a stage that runs once a victim
     deps: list[str]
     params: list[str]
-    outs: list[str]
+    outs: list[str]  # metrics too
     part: str | None  # of the HTML paper; only result stages have one
     minutes: float | None  # what a measuring stage costs on 2 cores
 
@@ -30,23 +36,43 @@ class Stage(NamedTuple):
     @property
     def executed(self) -> Path:
         """Where its notebook is kept with the outputs."""
-        folder = "measure" if self.notebook.parent.name == "measure" else ""
-        return Path("results/notebooks", folder, self.notebook.name)
+        stem = "_".join(filter(None, [self.notebook.stem, self.role]))
+        return "results" / self.notebook.with_stem(stem)
 
 
 def read_stages(root: Path) -> list[Stage]:
-    declared = YAML(typ="safe", pure=True).load(root / "dvc.yaml")["stages"]
-    return [_stage(name, fields) for name, fields in declared.items()]
+    """Those that run a notebook."""
+    yaml = YAML(typ="safe", pure=True)
+    params = yaml.load(root / "params.yaml")
+    stages: list[Stage] = []
+    for name, fields in yaml.load(root / "dvc.yaml")["stages"].items():
+        if "foreach" in fields:
+            stages += _each(name, fields, params)
+        else:
+            stages += _stage(name, None, fields)
+    return stages
 
 
-def _stage(name: str, fields: dict[str, Any]) -> Stage:
-    meta = fields.get("meta", {})
-    return Stage(
-        name,
-        notebook=Path(fields["cmd"].split()[-1]),
-        deps=fields["deps"],
-        params=fields.get("params", []),
-        outs=[out if isinstance(out, str) else next(iter(out)) for out in fields.get("outs", [])],
-        part=meta.get("part"),
-        minutes=meta.get("minutes"),
-    )
+def _each(name: str, fields: dict[str, Any], params: dict[str, Any]) -> Iterator[Stage]:
+    roles = fields["foreach"]
+    if isinstance(roles, str):  # such as ${probes.victims}
+        roles = functools.reduce(operator.getitem, roles[2:-1].split("."), params)
+    for role in roles:
+        text = json.dumps(fields["do"]).replace("${key}", role)
+        text = text.replace("${item}", roles[role] if isinstance(roles, dict) else role)
+        yield from _stage(f"{name}@{role}", role, json.loads(text))
+
+
+def _stage(name: str, role: str | None, fields: dict[str, Any]) -> Iterator[Stage]:
+    meta, outs = fields.get("meta", {}), fields.get("outs", []) + fields.get("metrics", [])
+    if notebook := re.search(r"\S+\.ipynb", str(fields.get("cmd"))):
+        yield Stage(
+            name,
+            Path(notebook[0]),
+            role,
+            deps=fields.get("deps", []),
+            params=fields.get("params", []),
+            outs=[out if isinstance(out, str) else next(iter(out)) for out in outs],
+            part=meta.get("part"),
+            minutes=meta.get("minutes"),
+        )
