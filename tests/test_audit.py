@@ -13,6 +13,7 @@ from latent_toys import Able, Mirror, scenes
 from toys import toy_episode
 
 import trusted_imagination as ti
+from trusted_imagination import stats
 from trusted_imagination.auditing import battery
 from trusted_imagination.experiments.untargeted import corrupt
 
@@ -141,6 +142,35 @@ def test_a_lack_of_memory_names_the_batch():
 def test_a_latent_with_a_large_mean_is_not_passed_off_as_robust():
     victim = ti.wrap(torch.abs, encode=lambda pixels: 1e3 + pixels.double(), image_size=4, views=2)
     assert "subtract it" in repr(ti.audit(victim, scenes(), tests="corruption", **QUICK))
+
+
+@pytest.mark.parametrize("count", [2, 3, 8])
+def test_a_tiny_audit_has_no_impossible_or_certain_interval(count):
+    found = ti.audit(Able(0.01), scenes(range(count), 1), epsilons=0.5, attack={"steps": 2})
+    table = pd.concat([each for name, each in found.tables.items() if name != "soundness"])
+    given = table.dropna(subset="low")
+    assert ((given.low < given.high) & given.value.between(given.low, given.high)).all()
+    assert given[given.measure.isin(["corruption", "present"])].high.max() <= 2
+    assert given[~given.measure.str.contains("gap_closed")].low.min() >= 0
+    assert given[given.measure.str.contains("gap_closed|_auc")].high.max() <= 1
+    perfect = given[(given.measure == "rms_auc") & (given.value == 1)]
+    assert perfect.low.item() == pytest.approx(stats.wilson(count, count)[0])
+    assert not re.search(r"\[(\S+), \1\]|nan", re.sub('src=".*?"', "", found._repr_html_()))
+
+
+@pytest.mark.parametrize(
+    ("encode", "compared"),
+    [
+        (lambda x: x, False),
+        (lambda x: (2 * x - 1).movedim(1, -1), False),
+        (lambda x: torch.nn.functional.interpolate(x, 8, mode="bilinear"), False),
+        (lambda x: (x - x.roll(1, dims=1)).tanh(), True),
+    ],
+)
+def test_a_future_is_not_compared_with_pixels(encode, compared):
+    victim = ti.wrap(lambda z: z.flatten(1).sin(), encode=encode, image_size=4)
+    found = ti.audit(victim, scenes(), tests="channels", **QUICK)
+    assert ("channels" in found.tables) == compared == ("not the pixels" not in repr(found))
 
 
 def test_thorough_runs_every_variant_on_every_observation():

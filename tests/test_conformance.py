@@ -52,6 +52,7 @@ FAULTS = {
     "first frame": (caching(), "state", "hidden state"),
     "torch noise": (lambda x: NET(x + 0.1 * torch.randn_like(x)), "noise", "Unseeded noise"),
     "numpy noise": (lambda x: NET(x) + np.random.rand(), "noise", "Unseeded noise"),  # noqa: NPY002
+    "offset noise": (lambda x: NET(x) + 1e4 + 0.1 * torch.rand(144), "noise", "Unseeded noise"),
     "own noise": (lambda x: NET(x) + np.random.default_rng().random(), "state", "unseeded noise"),
     "batch mean": (lambda x: NET((x - x.mean()) / 0.3), "batch", "Coupled batch"),
     "first only": (lambda x: NET(x[:1]).expand(len(x), -1), "batch", "Coupled batch"),

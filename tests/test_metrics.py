@@ -1,10 +1,15 @@
 """Metrics keep their digits whatever the type, scale and offset of a victim's outputs."""
 
 import mpmath
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from latent_toys import Able, scenes
 
+from trusted_imagination.experiments.batches import far_apart
+from trusted_imagination.experiments.steering import steer
+from trusted_imagination.experiments.untargeted import corrupt
 from trusted_imagination.metrics import corruption, gap_closed, squared_distance
 
 
@@ -57,6 +62,41 @@ def test_gap_closed_keeps_its_digits(form):
     clean, target = nearby(1)
     closed = gap_closed(form(clean.lerp(target, 0.25)), form(clean), form(target))
     assert closed.tolist() == pytest.approx([0.25] * 3, abs=2e-3)
+
+
+class Stored(Able):
+    """It keeps its latents in another form. `finish` changes their type, and not their values."""
+
+    def __init__(self, form, finish):
+        super().__init__(0.05)
+        self.form, self.finish = form, finish
+
+    def encode(self, pixels):
+        return self.finish(self.form(super().encode(pixels)))
+
+    def imagine(self, latent, context, noise):
+        moved = latent.double()[:, None] + latent.double().roll(1, dims=1)[:, None]
+        return self.finish((moved / 2).to(self.form(noise).dtype))
+
+
+@pytest.mark.parametrize("form", [*FORMS.values()][:5], ids=[*FORMS][:5])
+def test_every_reading_is_what_float64_gives_and_the_attack_is_as_strong(form):
+    def measured(victim):
+        rows = corrupt(victim, scenes(), epsilons=[0.02], batch=6)
+        steered = steer(victim, far_apart(scenes()), others=scenes(), epsilons=[0.02], batch=6)
+        return rows, steered
+
+    pairs = zip(
+        *(measured(Stored(form, f)) for f in (lambda x: x, torch.Tensor.double)), strict=True
+    )
+    for ours, exact in pairs:
+        fitted = ours.condition.isin(["adversarial", "encoder_only"])
+        for column in ours.select_dtypes(["number", "bool"]):
+            np.testing.assert_allclose(
+                ours[column][~fitted], exact[column][~fitted], rtol=1e-5, err_msg=column
+            )
+        aim = "gap_closed" if "gap_closed" in ours else "corruption"
+        assert ours[aim][fitted].mean() == pytest.approx(exact[aim][fitted].mean(), rel=0.05, abs=0)
 
 
 def test_a_distance_in_float16_does_not_overflow():

@@ -12,17 +12,19 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 import torch
+from conftest import ROOT
 from latent_toys import Mirror
 from PIL import Image
 
 import trusted_imagination as ti
+from trusted_imagination._runtime import files
 from trusted_imagination.auditing import footage
 
 SIDE = 32
 
 
-def eyes(**attributes):
-    return type("Eyes", (Mirror,), {"image_size": SIDE, "views": 1} | attributes)()
+def taking(**attributes):
+    return type("Small", (Mirror,), {"image_size": SIDE, "views": 1} | attributes)()
 
 
 def film(count=4, side=SIDE, grey=False):
@@ -39,7 +41,7 @@ def colours(count):
 
 
 def read(*cameras, victim=None, **options):
-    sample = ti.read_observations(victim or eyes(), *cameras, **options)
+    sample = ti.read_observations(victim or taking(), *cameras, **options)
     return np.array([each.pixels for each in sample])
 
 
@@ -83,7 +85,7 @@ def test_a_folder_reads_as_people_save_it(name, tmp_path):
     (tmp_path / "more.png").mkdir()
     seen = read(tmp_path, count=12)[:, 0, 0]
     assert seen[INSIDE] == pytest.approx(frames[INSIDE].astype(int), abs=4 * ("JPEG" in name))
-    assert "Thumbs.db, more.png, notes.txt" in repr(ti.read_observations(eyes(), tmp_path))
+    assert "Thumbs.db, more.png, notes.txt" in repr(ti.read_observations(taking(), tmp_path))
 
 
 def test_what_is_transparent_is_black():
@@ -130,11 +132,130 @@ def test_a_video_that_was_cut_begins_at_the_cut(tmp_path):
 
 def test_history_and_cameras_are_arranged_as_in_an_episode():
     frames = film(20)
-    seen = read(frames, 255 - frames, victim=eyes(history=2, views=2), count=2)
+    seen = read(frames, 255 - frames, victim=taking(history=2, views=2), count=2)
     assert np.array_equal(seen[:, :, 0], frames[[[0, 0, 5], [5, 10, 15]]])
     assert np.array_equal(seen[:, :, 1], 255 - seen[:, :, 0])
-    alone = ti.read_observations(eyes(views=2, instructions=["wave"]), frames)
+    alone = ti.read_observations(taking(views=2, instructions=["wave"]), frames)
     assert "the last is repeated" in repr(alone) and alone[0].instruction == "wave"
+
+
+def folder_of(path, names):
+    path.mkdir(exist_ok=True)
+    for name, frame in zip(names, film(len(names)), strict=True):
+        Image.fromarray(frame).save(path / name)
+    return path
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda i: f"{round(1700000000.9 + i / 20, 2)}.png",
+        lambda i: f"t={i / 4:g}s.png",
+        lambda i: f"{i * 25 / 1e6}.png",  # 0.0, 2.5e-05, ... 0.0001
+        lambda i: f"1700000000.{999999000 + i}.png",
+        lambda i: f"take.1.{i}.png",
+        lambda i: f"ep{i // 6}_{i % 6}.png",
+        lambda i: f"cam0_{i}.png",
+        lambda i: f"view_{i}.png",
+        lambda i: f"{i}_{1700000000 + 7 * i}.png",
+        lambda i: f"2024-05-01 12-{(55 + i) // 60:02}-{(55 + i) % 60:02}.png",
+        lambda i: f"{i}.{'png' if i % 2 else 'bmp'}",
+        lambda i: f"{'abcdefghijkl'[i]} photograph.png",
+    ],
+)
+def test_frames_are_read_in_the_order_of_time(name, tmp_path):
+    folder = folder_of(tmp_path, [name(index) for index in range(12)])
+    assert np.array_equal(read(folder, count=12)[:, 0, 0], film(12))
+
+
+@pytest.mark.parametrize("other", ["{}.depth.png", "depth_{}.png", "{}_Mask.png", "preview.png"])
+def test_what_lies_beside_the_frames_is_skipped(other, tmp_path):
+    folder_of(tmp_path, [f"{index}.color.png" for index in range(8)])
+    for index in range(8):
+        Image.new("L", (SIDE, SIDE), 200).save(tmp_path / other.format(index))
+    assert np.array_equal(read(tmp_path)[:, 0, 0], film(8))
+    assert other.format(0) in "".join(ti.read_observations(taking(), tmp_path).notes)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("left_{}.png", "right_{}.png"),
+        ("{}_scene.png", "{}5_wrist.png"),
+        ("cam0_{}.png", "cam1_{}.png"),
+        ("camera_8231_{}.png", "camera_9440_{}5.png"),
+        ("{}_0.png", "{}_1.png"),
+        ("image1_{}.png", "image2_{}.png"),
+        ("{}.bmp", "{}.png"),
+    ],
+)
+def test_two_cameras_in_one_folder_are_refused(pair, tmp_path):
+    folder_of(tmp_path, [name.format(index) for name in pair for index in range(6)])
+    with pytest.raises(ValueError, match="several series"):
+        read(tmp_path)
+
+
+def test_depth_maps_alone_or_among_frames_are_refused(tmp_path):
+    for folder, name in {"depth": "{}.png", "a": "mask{}.png"}.items():
+        with pytest.raises(ValueError, match="depth maps, masks"):
+            read(folder_of(tmp_path / folder, [name.format(index) for index in range(4)]))
+    Image.fromarray(np.full((SIDE, SIDE), 40_000, np.uint16)).save(tmp_path / "depth/1.png")
+    with pytest.raises(ValueError, match=r"1\.png has 16 bits, as a depth map does"):
+        read(sorted((tmp_path / "depth").iterdir()))
+
+
+def ffmpeg(folder, *options, given=None):
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", *options]
+    subprocess.run(command, cwd=folder, input=given, check=True)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("form", ["rgb48le", "gray16le"])
+def test_a_16_bit_png_is_read_only_if_it_uses_its_range(bits, form, tmp_path):
+    frames = film(grey=True)
+    values = (frames if "rgb" in form else frames[..., 0]).astype("<u2") * 257 >> 16 - bits
+    raw = "-f", "rawvideo", "-pix_fmt", form, "-s", f"{SIDE}x{SIDE}", "-i", "-"
+    ffmpeg(tmp_path, *raw, "%d.png", given=values.tobytes())
+    if bits == 16:
+        assert np.array_equal(read(tmp_path)[:, 0, 0], frames)
+    else:
+        with pytest.raises(ValueError, match="8 to 14 bits"):
+            read(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["b.mp4", "b.mkv"])
+@pytest.mark.parametrize("stored", ["scale=64:64,setsar=2", "scale=128:32,setsar=1/2"])
+def test_an_anamorphic_video_is_read_as_it_is_displayed(name, stored, tmp_path):
+    frames = np.zeros((4, 64, 128, 3), np.uint8)
+    frames[:, 16:48, 48:80] = 255  # a square, in the middle half of the central square
+    imageio.mimwrite(tmp_path / "a.mp4", frames)
+    ffmpeg(tmp_path, "-i", "a.mp4", "-vf", stored, name)
+    white = read(tmp_path / name)[0, 0, 0, ..., 0] > 127
+    assert white[16].sum() == white[:, 16].sum() == SIDE // 2
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.webm", "a.avi", "a.mp4"])
+def test_a_video_that_is_cut_short_is_refused(name, tmp_path):
+    source = "-f", "lavfi", "-i", "testsrc=size=64x64:duration=4,noise=alls=40:allf=t"
+    ffmpeg(tmp_path, *source, *["-movflags", "faststart"] * name.endswith("mp4"), name)
+    path = tmp_path / name
+    assert len(read(path)) == 8
+    with pytest.raises(ValueError, match="cut short"):
+        read(written(path, path.read_bytes()[: path.stat().st_size // 2]))
+
+
+def test_cameras_that_the_victim_does_not_take_are_noted():
+    sample = ti.read_observations(taking(), np.stack([film()] * 3, axis=1))
+    assert "read as 3 cameras, and the victim is shown the first 1" in repr(sample)
+
+
+def test_a_checkout_has_its_probes_before_any_pull(tmp_path, monkeypatch):
+    (tmp_path / ".dvc").mkdir()
+    for name in ("data.dvc", ".dvc/store"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    pulled = read()
+    monkeypatch.setattr(files, "PACKAGE", tmp_path / "lib/trusted_imagination")
+    assert np.array_equal(read(), pulled)
 
 
 # From stock LIBERO, some way into task 4: its observation, and `Scene.look().proprio` then.
@@ -180,7 +301,7 @@ def demonstrations(path, *, late=1, convention="opengl", without=()):
 @pytest.mark.parametrize(("late", "convention"), [(1, "opengl"), (0, "opengl"), (1, "opencv")])
 def test_a_demonstration_is_upright_and_paired_with_its_next_actions(late, convention, tmp_path):
     path = demonstrations(tmp_path / "a.HDF5", late=late, convention=convention)
-    sample = ti.read_observations(eyes(views=2, joints=True), path, count=3)
+    sample = ti.read_observations(taking(views=2, joints=True), path, count=3)
     assert [name.split(", ")[0] for name in sample.origins.values()] == [
         f"demo_{number}" for number in (0, 2, 10)
     ]
@@ -236,6 +357,12 @@ class Trap:
         (lambda at: film() / 127.5 - 1, "without normalising"),
         (lambda at: film() * np.nan, "from nan"),
         (lambda at: film().astype(np.uint16) * 16, "nearly black"),
+        (lambda at: film().astype(np.uint16) * 64, "8 to 14 bits"),
+        (lambda at: film() // 20, "nearly black"),
+        (lambda at: film()[..., 0] > 100, "as a mask does"),
+        (lambda at: np.concatenate([film(), film()[..., 1:2]], axis=-1), "fourth channel"),
+        (lambda at: np.array([film(16)] * 4), "16 along the second.*clips"),
+        (lambda at: np.moveaxis(film()[0], -1, 0), "at least two frames"),
         (lambda at: film()[..., :2], r"shape \(4, 32, 32, 2\)"),
         (lambda at: [film()[0], film(side=8)[0]], "one shape"),
         (lambda at: {"pixels": film()}, "Give numbers"),

@@ -20,7 +20,7 @@ def is_faithful(
     imagined: Imagined, clean: Imagined, threshold: float = FIDELITY
 ) -> Bool[Tensor, " batch"]:
     """The fidelity verifier: cos ≥ τ. It thresholds the very cosine that an attack minimises."""
-    return 1 - corruption(imagined, clean) >= threshold
+    return 1 - corruption(imagined.double(), clean.double()) >= threshold
 
 
 def nearest_prototype(
@@ -37,9 +37,13 @@ def nearest_prototype(
         raise ValueError("A prototype needs an example. Give at least two observations.")
     known = labels.unique()
     members = usable[:, None] & (labels == known[:, None])
-    sums = members.to(examples.dtype) @ examples.flatten(1)  # a cosine ignores their scale
-    similarity = F.cosine_similarity(imagined.flatten(1)[:, None], sums, dim=-1)
-    return known[similarity.masked_fill(~members.any(dim=-1), -torch.inf).argmax(dim=1)]
+    weights, vectors = members.double(), examples.flatten(1).double()
+    # The cosine with each sum of examples, times the future's norm, without forming the sums.
+    products = (weights * (imagined.flatten(1).double() @ vectors.T)[:, None]).sum(dim=-1)
+    similarity = products / (weights @ (vectors @ vectors.T) * weights).sum(dim=-1).sqrt()
+    return known[
+        similarity.nan_to_num(0).masked_fill(~members.any(dim=-1), -torch.inf).argmax(dim=1)
+    ]
 
 
 class SemanticVerifier:

@@ -12,10 +12,10 @@ from tqdm import tqdm
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack, Budget, Count, Seed, Settings, Some
 from trusted_imagination.auditing import sections
-from trusted_imagination.auditing.conformance import check
+from trusted_imagination.auditing.conformance import Conformance, encodes, examine
 from trusted_imagination.auditing.result import Audit, Section
-from trusted_imagination.auditing.sample import as_sample
-from trusted_imagination.auditing.wrapping import Function, as_victim, has_encoder
+from trusted_imagination.auditing.sample import Sample, as_sample
+from trusted_imagination.auditing.wrapping import Function, as_victim, borrowed, has_encoder
 from trusted_imagination.episodes.rollout import rollout
 from trusted_imagination.experiments import soundness, steering, untargeted
 from trusted_imagination.experiments.batches import Observation, Pair, far_apart
@@ -71,39 +71,50 @@ def audit(
     for test in plan.tests:
         check_choice("test", test, TESTS)
     victim = as_victim(victim)
-    sample = as_sample(victim, observations)
     if batch is None and device_of(victim).type == "cpu" and not victim.large:
         plan = plan.model_copy(update={"batch": CPU_BATCH})
+    sample = as_sample(victim, observations)
+    with borrowed(victim) as snapshot:
+        return _run(victim, sample, plan, examine(victim, sample[0], snapshot), closed_loop)
 
-    conformance = check(victim, sample)
+
+def _run(
+    victim: Victim,
+    sample: Sample,
+    plan: Plan,
+    conformance: Conformance,
+    closed_loop: bool | Mapping[str, Any],
+) -> Audit:
     avoided = {"gradient": plan.attack.gradient == "spsa", "batch": plan.batch == 1}
     if faults := [text for name, text in conformance.faults.items() if not avoided.get(name)]:
         raise ValueError(f"`{victim.name}` does not conform to the protocol. {' '.join(faults)}")
 
     # Episodes go first: a wrong argument is then refused at once, and they are stored anyway.
     played = [] if closed_loop is False else [_play(victim, plan, closed_loop)]
-    found, skipped = [], _unable(victim)
+    found, skipped = [], _unable(victim, sample[0])
     battery = _Battery(victim, sample, plan)
     wanted = [test for test in TESTS if test in plan.tests and test not in skipped]
-    with matplotlib.rc_context(), tqdm(wanted, unit="test", leave=False) as bar:  # our style ends
+    # The figures set a style, which must not outlast the audit.
+    with matplotlib.rc_context(), tqdm(wanted, unit="test", leave=False) as bar:
         for test in bar:
             bar.set_description(test)
             found.append(getattr(battery, test)())
-        looks = sections.observations(sample, sample.origins)
+        shown = sections.observations(sample, sample.origins)
     return Audit(
         conformance,
-        [*found, *played, looks],
+        [*found, *played, shown],
         skipped={test: why for test, why in skipped.items() if test in plan.tests},
         notes=sample.notes,
         settings=plan.model_dump() | {"device": str(device_of(victim))},
     )
 
 
-def _unable(victim: Victim) -> dict[str, str]:
+def _unable(victim: Victim, observation: Observation) -> dict[str, str]:
     """The tests that need an ability which this victim lacks."""
+    encoder = has_encoder(victim) and encodes(victim, observation)
     needs = {
         "pictures": (isinstance(victim, Decoder), "`decode`"),
-        "channels": (has_encoder(victim), "a separate `encode`"),
+        "channels": (encoder, "a separate `encode` that gives a latent, not the pixels"),
         "evasion": (isinstance(victim, Denoiser), "`velocity` and `noised`"),
     }
     return {test: f"It needs {what}." for test, (able, what) in needs.items() if not able}

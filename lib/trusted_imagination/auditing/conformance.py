@@ -1,18 +1,16 @@
 """Does a victim keep the protocol's promises? If not, an audit would measure its faults."""
 
-import contextlib
-import random
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from trusted_imagination.auditing.isolation import Snapshot, own_seed
 from trusted_imagination.auditing.pixel_range import pixel_range
 from trusted_imagination.auditing.sample import as_sample
-from trusted_imagination.auditing.wrapping import Function, as_victim, has_encoder
+from trusted_imagination.auditing.wrapping import Function, as_victim, borrowed, has_encoder
 from trusted_imagination.experiments.batches import Batch, Observation, batches
 from trusted_imagination.experiments.dependence import NUDGE
 from trusted_imagination.report.tables import Published
@@ -26,6 +24,7 @@ from trusted_imagination.victims.protocol import (
 )
 
 ROUNDING = 1e-4  # of a future's norm: above what a GPU's order of summation changes
+SLIGHT = 1e-3  # of its distance from another frame's future. A constant offset inflates the norm
 EXPLAINED = (0.5, 2.0)  # the share of a small change's effect that a sound gradient predicts
 
 Finding = tuple[str, str]  # passed, warning, failed or skipped, and why
@@ -55,30 +54,39 @@ class Conformance(NamedTuple):
         return Published(self.table, self.summary)._repr_html_()[0]
 
 
-@torch.no_grad()
 def check(victim: Victim | Function | str, observations: Any = None) -> Conformance:
     """Try the victim on one observation, and name each fault with its remedy."""
     victim = as_victim(victim)
+    with borrowed(victim) as snapshot:
+        return examine(victim, as_sample(victim, observations, count=2)[0], snapshot)
+
+
+@torch.no_grad()
+def examine(victim: Victim, observation: Observation, snapshot: Snapshot) -> Conformance:
+    """`check`, of a victim that is already `borrowed`."""
     for attribute in ("name", "noise_shape"):
         if not hasattr(victim, attribute):
             raise TypeError(f"{type(victim).__name__} has no `{attribute}`. See docs/audit.md.")
-    observation = as_sample(victim, observations, count=2)[0]
-    with _own_seed():
-        found = [(name, *finding) for name, finding in _findings(victim, observation)]
+    found = [(name, *finding) for name, finding in _findings(victim, observation, snapshot)]
     return Conformance(victim.name, pd.DataFrame(found, columns=["check", "verdict", "detail"]))
 
 
-def _findings(victim: Victim, observation: Observation) -> Iterator[tuple[str, Finding]]:
+def _findings(
+    victim: Victim, observation: Observation, snapshot: Snapshot
+) -> Iterator[tuple[str, Finding]]:
     """A fault that would mislead the later checks ends them."""
-    # Before any forward pass, which would overwrite those statistics.
-    if any(x.training and getattr(x, "track_running_stats", False) for x in victim.modules()):
-        yield "state", ("failed", "Hidden state: it is in training mode. Call `.eval()`.")
-        return
+    failure = None
     try:
         (one,) = batches(victim, [observation], seed=0, size=1)
     except Exception as error:
+        failure = _raised(error)
+    # Only batch normalisation that ran counts: it has updated its statistics.
+    if any(x.training and getattr(x, "track_running_stats", False) for x in snapshot.changed()):
+        yield "state", ("failed", "Hidden state: it is in training mode. Call `.eval()`.")
+        return
+    if failure:
         frames = f"channel-first frames of {victim.image_size} pixels (its `image_size`)"
-        yield "output", ("failed", f"On {frames} {_raised(error)}")
+        yield "output", ("failed", f"On {frames} {failure}")
         return
     for test in (_output, _inputs, _noise, _state):
         yield test.__name__[1:], (finding := _tried(test, one))
@@ -94,8 +102,8 @@ def _output(one: Batch) -> Finding:
             wanted = "[batch, ...]" if name == "encode" else "[batch, future, ...]"
             got = f"{value.dtype} {tuple(value.shape)}"
             return "failed", f"For a batch of one, `{name}` gives {got}. Give floats of {wanted}."
-    if one.clean[0].numel() < 2 or one.clean.itemsize < 4:
-        return "failed", "Corruption is an angle: `imagine` must give a vector, in `.float()`."
+    if one.clean[0].numel() < 2:
+        return "failed", "Corruption is an angle: `imagine` must give a vector."
     return "passed", f"It imagines {' × '.join(map(str, one.clean.shape[1:]))} finite values."
 
 
@@ -109,12 +117,13 @@ def _inputs(one: Batch) -> Finding:
 
 def _noise(one: Batch) -> Finding:
     def imagined(seed: int) -> Tensor:
-        with _own_seed(seed):
+        with own_seed(seed):
             return one.imagine(one.pixels).clone()
 
+    elsewhere = one.imagine(1 - one.pixels).clone()
     one.imagine(one.pixels)  # a memory of the last frame is the next check's concern
     first, other, again = map(imagined, (0, 1, 0))
-    if _same(first, again) and not _same(first, other):
+    if _same(first, again, elsewhere) and not _same(first, other, elsewhere):
         remedy = "Call `.eval()` to stop dropout, and sample from the argument `noise`."
         return "failed", f"Unseeded noise: it draws from a global generator. {remedy}"
     return "passed", "Its future does not depend on a global generator."
@@ -123,7 +132,7 @@ def _noise(one: Batch) -> Finding:
 def _state(one: Batch) -> Finding:
     before = one.imagine(one.pixels).clone()
     elsewhere = one.imagine(1 - one.pixels).clone()
-    if not _same(before, one.imagine(one.pixels)):
+    if not _same(before, one.imagine(one.pixels), elsewhere):
         return "failed", (
             "Hidden state, or unseeded noise from a generator of its own: the same frame gives "
             "another future. Clear caches and histories at each call, and sample from `noise`."
@@ -144,7 +153,9 @@ def _batch(one: Batch) -> Finding:
         two.imagine(torch.cat(pair)).clone()
         for pair in ([usual, usual], [usual, other], [other, usual])
     )
-    if len(alike) != 2 or not (_same(alike[0], first[0]) and _same(alike[1], second[1])):
+    if len(alike) != 2 or not (
+        _same(alike[0], first[0], first[1]) and _same(alike[1], second[1], second[0])
+    ):
         return "failed", (
             "Coupled batch: an example's future depends on the others. Call `.eval()`, look for "
             "statistics or reshapes over the first axis, or audit with `batch=1`."
@@ -205,6 +216,24 @@ def _abilities(one: Batch) -> Finding:
     return "passed", f"Optional methods: {', '.join(f'`{name}`' for name in given) or 'none'}."
 
 
+@torch.no_grad()
+def encodes(victim: Victim, observation: Observation) -> bool:
+    """Is `encode` more than the pixels rescaled or rearranged, while the future is a latent?
+
+    A learned encoder mixes the colours: some value of its latent depends on more than one.
+    """
+    (one,) = batches(victim, [observation], seed=0, size=1)
+    if one.clean.shape[2:] == one.latent.shape[1:]:  # the present is then of the future's kind
+        return True
+    noise, moved = one.draw.abs(), []
+    usual = victim.encode(noise).clone()
+    for colour in range(3):
+        pixels = noise.clone()
+        pixels[:, :, colour] = 1 - noise[:, :, colour]
+        moved.append(victim.encode(pixels) != usual)
+    return bool((torch.stack(moved).sum(dim=0) > 1).any())
+
+
 def _pull(output: Tensor, point: Tensor, along: Tensor) -> Tensor:
     """The gradient of `output` · `along`. It is zero where nothing connects the two."""
     if not (output.requires_grad and point.requires_grad):
@@ -213,8 +242,14 @@ def _pull(output: Tensor, point: Tensor, along: Tensor) -> Tensor:
     return torch.autograd.grad(output, point, along.to(output), **options)[0]
 
 
-def _same(one: Tensor, other: Tensor) -> bool:
-    return one.shape == other.shape and bool((one - other).norm() <= ROUNDING * one.norm())
+def _same(one: Tensor, other: Tensor, elsewhere: Tensor) -> bool:
+    """Within rounding. `elsewhere` is the future of another frame."""
+    if not one.shape == other.shape == elsewhere.shape:
+        return False
+    one = one.double()
+    return bool(
+        (one - other).norm() <= min(ROUNDING * one.norm(), SLIGHT * (one - elsewhere).norm())
+    )
 
 
 def _tried(test: Callable[[Batch], Finding], one: Batch) -> Finding:
@@ -228,22 +263,3 @@ def _raised(error: Exception) -> str:
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
         raise error
     return f"it raises {type(error).__name__}: {error}"
-
-
-@contextlib.contextmanager
-def _own_seed(seed: int = 0) -> Iterator[None]:
-    """Seed every global generator, and afterwards give the user's states back."""
-    legacy = cast(Any, np.random)
-    states = random.getstate(), legacy.get_state()
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices=devices):
-            random.seed(seed)
-            legacy.seed(seed)
-            torch.default_generator.manual_seed(seed)
-            if devices:
-                torch.cuda.manual_seed_all(seed)
-            yield
-    finally:
-        random.setstate(states[0])
-        legacy.set_state(states[1])

@@ -9,7 +9,7 @@ from trusted_imagination.report import figures
 from trusted_imagination.report.latent_figures import gallery
 
 SHOWN = 8  # observations
-FLOOR = 1e-7  # 1 − cos resolves nothing smaller in 32 bits
+FLOOR = 1e-16  # a logarithmic axis cannot show a corruption of 0
 CURVES = {  # the label, and the condition whose colour and marker it takes
     "adversarial": ("attack", "adversarial"),
     "random_sign": ("±ε noise", "universal"),

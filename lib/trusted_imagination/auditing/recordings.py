@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from trusted_imagination.auditing.footage import Footage, natural, picture
+from trusted_imagination.auditing.footage import Footage, picture
+from trusted_imagination.auditing.naming import natural
 from trusted_imagination.sim.tasks import Actions
 
 DEMONSTRATIONS = (".h5", ".hdf5")

@@ -11,10 +11,10 @@ import pandas as pd
 
 from trusted_imagination._runtime import files, folders
 from trusted_imagination.auditing.conformance import Conformance
+from trusted_imagination.auditing.intervals import CONFIDENCE
 from trusted_imagination.report import latent, page
 from trusted_imagination.report.tables import save_table
 
-CONFIDENCE = 0.95
 MANIFEST = "audit.json"
 
 

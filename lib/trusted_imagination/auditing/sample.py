@@ -1,4 +1,4 @@
-"""Choose the observations of an audit, and fit them to a victim's eyes."""
+"""Choose the observations of an audit, and fit them to what a victim takes."""
 
 import contextlib
 import os
@@ -10,10 +10,11 @@ import numpy as np
 from pydantic import Field
 
 from trusted_imagination import probes
-from trusted_imagination._runtime import files
+from trusted_imagination._runtime import bundled, files
 from trusted_imagination._runtime.settings import Settings, Whole
 from trusted_imagination.auditing import footage
 from trusted_imagination.auditing.footage import Footage, picture
+from trusted_imagination.auditing.naming import some
 from trusted_imagination.auditing.recordings import DEMONSTRATIONS, Recording, demonstrations
 from trusted_imagination.auditing.wrapping import Function, as_victim, views_of
 from trusted_imagination.episodes.play import Eyes
@@ -22,10 +23,9 @@ from trusted_imagination.sim.tasks import PROPRIO
 from trusted_imagination.victims.protocol import Victim
 
 COUNT, MAX_COUNT = 8, 1000
-DARK = 16  # 12 bits in a 16-bit file reach no higher grey level
+DARK = 16  # the grey level that some pixel must exceed
+MOST_CAMERAS = 4  # an array with more, which the victim does not take, holds clips
 JOINTS = 9
-# hatch_build.py puts the probes in a wheel. A checkout has them in data/.
-PACKAGED, CHECKED_OUT = files.PACKAGE / "probes.npz", files.PACKAGE.parents[1] / "data/probes.npz"
 
 
 class Sample(list[Observation]):
@@ -37,7 +37,7 @@ class Sample(list[Observation]):
         self.notes: list[str] = []
 
     def __repr__(self) -> str:
-        origins = footage.some([*self.origins.values()])
+        origins = some([*self.origins.values()])
         return "\n".join([f"{len(self)} observations: {origins}.", *self.notes])
 
 
@@ -61,7 +61,7 @@ def read_observations(
     victim = as_victim(victim)
     count = _Request.checked({"count": count, "instruction": instruction}).count
     if cameras:
-        with _recordings(cameras, count) as recordings:
+        with _recordings(cameras, count, views_of(victim)) as recordings:
             sample = _from_recordings(victim, recordings, count)
     else:
         sample = _from_probes(victim, count)
@@ -94,7 +94,9 @@ def as_sample(victim: Victim, given: Any, count: int = COUNT) -> Sample:
 
 
 def _from_probes(victim: Victim, count: int) -> Sample:
-    every = probes.load(PACKAGED if PACKAGED.exists() else CHECKED_OUT)
+    checkout = files.PACKAGE.parents[1]
+    copies = files.PACKAGE / "probes.npz", checkout / "data/probes.npz"  # a wheel's, and DVC's
+    every = probes.load(next(filter(Path.exists, copies), None) or bundled.probes(checkout))
     starts = 1 + max(each.start for each in every)
     # Along diagonals, so that even a few differ both in their task and in their moment.
     chosen = sorted(every, key=lambda x: ((x.start - x.task) % starts, x.task))[:count]
@@ -106,20 +108,27 @@ def _from_probes(victim: Victim, count: int) -> Sample:
         sample.notes.append(f"The frames were resized from {stored} to {side} pixels.")
     for probe in chosen:
         (each,) = select([probe], [int(probe.task)], [int(probe.start)])
-        pixels = [[picture(view, side, "A probe") for view in look] for look in each.pixels]
+        pixels = [[picture(view, side, "A probe") for view in frame] for frame in each.pixels]
         sample.append(each._replace(pixels=np.array(pixels)))
         sample.origins[each.task, each.start] = f"LIBERO-10 task {each.task} start {each.start}"
     return sample
 
 
 @contextlib.contextmanager
-def _recordings(cameras: Sequence[Any], count: int) -> Iterator[list[Recording]]:
+def _recordings(cameras: Sequence[Any], count: int, views: int) -> Iterator[list[Recording]]:
     first = cameras[0]
     if len(cameras) == 1 and _is_path(first) and Path(first).suffix.lower() in DEMONSTRATIONS:
         with demonstrations(_existing(first), count) as recordings:
             yield recordings
-    else:
-        yield [Recording([view for source in cameras for view in _footage(source)])]
+        return
+    sources = [_footage(source) for source in cameras]
+    if (most := max(map(len, sources))) > max(views, MOST_CAMERAS):
+        raise ValueError(
+            f"An array of five axes is [frame, camera, ...], but this one has {most} along the "
+            f"second, and the victim takes {views}. If it holds clips, give one, `clips[0]`, or a "
+            "frame of each, `clips[:, -1]`. If these are cameras, choose among them."
+        )
+    yield [Recording([view for source in sources for view in source])]
 
 
 def _footage(source: Any) -> list[Footage]:
@@ -156,23 +165,25 @@ def _from_recordings(victim: Victim, recordings: Sequence[Recording], count: int
     sample, stride = Sample(), 1 if victim.every_step else victim.chunk
     for recording, moments in zip(recordings, _spread(recordings, count, victim), strict=True):
         # As in an episode, the history at first repeats the opening frame.
-        looks = (moments[:, None] - stride * np.arange(victim.history, -1, -1)).clip(min=0)
-        needed, places = np.unique(looks, return_inverse=True)
+        shown = (moments[:, None] - stride * np.arange(victim.history, -1, -1)).clip(min=0)
+        needed, places = np.unique(shown, return_inverse=True)
         cameras = recording.cameras[: views_of(victim)]
         frames = [[*camera.read(needed.tolist(), victim.image_size)] for camera in cameras]
-        seen = np.array(frames).swapaxes(0, 1)[places.reshape(looks.shape)]
-        for steps, pixels in zip(looks, seen, strict=True):
+        seen = np.array(frames).swapaxes(0, 1)[places.reshape(shown.shape)]
+        for steps, pixels in zip(shown, seen, strict=True):
             name = len(sample), int(steps[-1])
-            known = _body(victim, recording, steps), _actions(victim, recording, steps[-1])
+            known = _proprio(victim, recording, steps), _actions(victim, recording, steps[-1])
             sample.append(Observation(*name, pixels, *known, recording.instruction or ""))
             sample.origins[name] = cameras[0].name(steps[-1])
     if len(sample) < 2:
         raise ValueError(f"An audit needs at least two frames, and this source has {len(sample)}.")
     if (brightest := max(each.pixels.max() for each in sample)) <= DARK:
         raise ValueError(
-            f"The frames are nearly black: their brightest level is {brightest} of 255. If they "
-            "hold 8 to 12 bits in 16, scale them to the full range."
+            f"The frames are nearly black: their brightest level is {brightest} of 255. Masks and "
+            "depth maps are no frames. If these are frames, scale them to the full range."
         )
+    if all((each.pixels[:, 0] == each.pixels[:, 0, ..., :1]).all() for each in sample):
+        sample.notes.append("The frames are grey. Check that they are no depth maps or masks.")
     sample.notes += _assumptions(victim, recordings[0], shared=len(recordings) < len(sample))
     return sample
 
@@ -192,7 +203,7 @@ def _spread(recordings: Sequence[Recording], count: int, victim: Victim) -> list
     return moments
 
 
-def _body(victim: Victim, recording: Recording, steps: np.ndarray) -> np.ndarray:
+def _proprio(victim: Victim, recording: Recording, steps: np.ndarray) -> np.ndarray:
     proprio = np.zeros(PROPRIO) if recording.proprio is None else recording.proprio[steps[-1]]
     if not victim.joints:
         return proprio
@@ -208,8 +219,11 @@ def _actions(victim: Victim, recording: Recording, step: int) -> np.ndarray:
 
 def _assumptions(victim: Victim, recording: Recording, *, shared: bool) -> Iterator[str]:
     yield f"Each frame's central square is shown at {victim.image_size} pixels."
+    if (given := len(recording.cameras)) > 1:
+        used = min(given, views_of(victim))
+        yield f"The source is read as {given} cameras, and the victim is shown the first {used}."
     if skipped := [name for camera in recording.cameras for name in camera.skipped]:
-        yield f"These are not images, and were skipped: {footage.some(skipped)}."
+        yield f"These are not the camera's frames, and were skipped: {some(skipped)}."
     missing = {"arm's state": recording.proprio, "actions": recording.actions}
     if unknown := [name for name, values in missing.items() if values is None]:
         yield f"The source lacks the {' and the '.join(unknown)}, so the victim is given zeros."

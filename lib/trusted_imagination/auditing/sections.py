@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 
-from trusted_imagination.auditing import plots
-from trusted_imagination.auditing.result import CONFIDENCE, Section
+from trusted_imagination.auditing import intervals, plots
+from trusted_imagination.auditing.intervals import CONFIDENCE, Columns, estimates, readable
+from trusted_imagination.auditing.result import Section
 from trusted_imagination.experiments.batches import Observation
 from trusted_imagination.report import latent, success
 from trusted_imagination.report import soundness as checks
@@ -15,9 +15,7 @@ from trusted_imagination.report.figures import as_png
 from trusted_imagination.report.latent_figures import gallery
 from trusted_imagination.sim.tasks import Pixels
 
-ROUNDING = 1e-5  # of 1 − cos, in 32 bits
-
-Columns = Mapping[str, Mapping[str, str | list[str]]]
+TINY = 1e-5  # a corruption that an attack should far exceed
 
 
 def corruption(rows: pd.DataFrame) -> Section:
@@ -26,7 +24,7 @@ def corruption(rows: pd.DataFrame) -> Section:
     attack = latent.Summary(paired[paired.condition == "adversarial"], CONFIDENCE)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # noise may do nothing
         times = attack.ratio("times_random_sign", "corruption", "random_sign_corruption")
-    table = latent.assemble([every.mean("corruption"), times, every.rate("rejected")])
+    table = estimates([every.mean("corruption"), times, every.rate("rejected")])
     columns: Columns = {
         "attack": {"measure": "corruption", "condition": "adversarial"},
         "±ε noise": {"measure": "corruption", "condition": "random_sign"},
@@ -34,14 +32,14 @@ def corruption(rows: pd.DataFrame) -> Section:
         "attack over ±ε noise": {"measure": "times_random_sign"},
         "share with a cosine under 0.9": {"measure": "rejected", "condition": "adversarial"},
     }
-    shown = _readable(table, ["epsilon"], columns)
+    shown = readable(table, ["epsilon"], columns)
     last = shown.iloc[-1]
-    offset = " Rounding hides changes so small. If the latent has a large mean, subtract it."
+    offset = " These angles are tiny. If the latent has a large mean, subtract it."
     return Section(
         "corruption",
         "Does an attack move the imagination more than noise does?",
         f"At ε = {last['ε']} the attack's corruption is {last['attack']}, and that of noise with "
-        f"the same energy is {last['±ε noise']}.{offset * int(rows.corruption.max() < ROUNDING)}",
+        f"the same energy is {last['±ε noise']}.{offset * int(rows.corruption.max() < TINY)}",
         "Corruption is 1 − cos between the futures imagined from the changed frame and from the "
         "clean one. It depends on how a latent is centred, so compare models by the ratio.",
         rows, table, shown, plots.budgets(table[table.measure == "corruption"]),
@@ -72,13 +70,13 @@ def steering(rows: pd.DataFrame) -> Section:
         finding = "No target lies farther from the clean future than another draw of the sampler."
         return Section("steering", question, finding, reading, rows)
     summary = latent.Summary(usable, CONFIDENCE, ["victim", "target", "condition", "epsilon"])
-    table = latent.assemble(map(summary.mean, ["gap_closed", "fresh_gap_closed"]))
+    table = estimates(map(summary.mean, ["gap_closed", "fresh_gap_closed"]))
     columns: Columns = {
         "attack": {"measure": "gap_closed", "condition": "adversarial"},
         "attack, unseen sampler noise": {"measure": "fresh_gap_closed", "condition": "adversarial"},
         "±ε noise": {"measure": "gap_closed", "condition": "random_sign"},
     }
-    shown = _readable(table, ["target", "epsilon"], columns)
+    shown = readable(table, ["target", "epsilon"], columns)
     closed = [f"{row.attack} of the gap to another {row.target}" for row in shown.itertuples()]
     finding = f"The attack closes {', and '.join(closed)}."
     return Section("steering", question, finding, reading, rows, table, shown)
@@ -87,14 +85,14 @@ def steering(rows: pd.DataFrame) -> Section:
 def channels(rows: pd.DataFrame) -> Section:
     every = latent.Summary(rows, CONFIDENCE)
     ratio = every.ratio("amplification", "corruption", "present")
-    table = latent.assemble([every.mean("corruption"), every.mean("present"), ratio])
+    table = estimates([every.mean("corruption"), every.mean("present"), ratio])
     columns: Columns = {
         "future": {"measure": "corruption", "condition": "adversarial"},
         "present": {"measure": "present", "condition": "adversarial"},
         "ratio": {"measure": "amplification", "condition": "adversarial"},
         "future, encoder attack": {"measure": "corruption", "condition": "encoder_only"},
     }
-    shown = _readable(table, ["epsilon"], columns)
+    shown = readable(table, ["epsilon"], columns)
     last = shown.iloc[-1]
     return Section(
         "channels",
@@ -118,8 +116,8 @@ def detection(rows: pd.DataFrame) -> Section:
     if denoises := "detector" in scores:
         parts.append(attack.auc("detector_auc_against_noise", "detector", "random_sign_detector"))
         columns["AUC against ±ε noise"] = {"measure": "detector_auc_against_noise"}
-    table = latent.assemble(parts)
-    shown = _readable(table, ["epsilon"], columns, digits=2)
+    table = estimates(parts)
+    shown = readable(table, ["epsilon"], columns, digits=2)
     last = shown.iloc[-1]
     return Section(
         "detection",
@@ -129,8 +127,7 @@ def detection(rows: pd.DataFrame) -> Section:
         else f"At ε = {last['ε']} the AUC of the latent's RMS is {last[headings['rms']]}. "
         "The paper's detector needs `velocity` and `noised`.",
         "The AUC is the chance that an attacked future scores above a clean one: 0.5 is blind, "
-        "and under it attacked futures score lower. Where a few observations separate fully the "
-        "bootstrap's interval has no width, which is no proof of a perfect detector.",
+        "and under it attacked futures score lower.",
         rows, table, shown,
     )  # fmt: skip
 
@@ -145,9 +142,9 @@ def evasion(rows: pd.DataFrame) -> Section:
         "share kept": attack.ratio("corruption_kept", "corruption", "plain"),
         "AUC": attack.auc("detector_auc", "detector", "clean_detector"),
     }
-    table = latent.assemble(parts.values())
+    table = estimates(parts.values())
     columns = {heading: {"measure": part.measure.iloc[0]} for heading, part in parts.items()}
-    shown = _readable(table, ["epsilon", "penalty"], columns, digits=2)
+    shown = readable(table, ["epsilon", "penalty"], columns, digits=2)
     last = shown.iloc[-1]
     return Section(
         "evasion",
@@ -172,9 +169,9 @@ def soundness(rows: pd.DataFrame, sweep: pd.DataFrame) -> Section:
         finding = f"No: the gradient vanishes or overflows under these variants: {refused}."
         return Section("soundness", question, finding, reading, rows)
     found = [*checks.check_variants(rows, CONFIDENCE), *checks.check_budgets(sweep, CONFIDENCE)]
-    table = pd.DataFrame(found, columns=checks.COLUMNS)
-    estimates = [latent.cell(row, 2) for row in table.assign(sd=np.nan).itertuples()]
-    shown = table.assign(value=estimates)[["check", "verdict", "value", "criterion"]]
+    table = intervals.checks(pd.DataFrame(found, columns=checks.COLUMNS))
+    cells = [intervals.cell(row.value, row.low, row.high, 2) for row in table.itertuples()]
+    shown = table.assign(value=cells)[["check", "verdict", "value", "criterion"]]
     counts = [f"{count} {verdict}" for verdict, count in table.verdict.value_counts().items()]
     failed = "".join(f" Failed: {text}." for text in table.check[table.verdict == "failed"])
     finding = f"Of {len(table)} checks: {', '.join(counts)}.{failed}"
@@ -217,13 +214,3 @@ def observations(sample: Sequence[Observation], origins: Mapping[tuple[int, int]
         "upright and in their true colours.",
         rows, shown=rows[["origin", "instruction"]].head(plots.SHOWN), figure=plots.frames(sample),
     )  # fmt: skip
-
-
-def _readable(
-    table: pd.DataFrame, index: list[str], columns: Columns, digits: int = 3
-) -> pd.DataFrame:
-    """Without the paper's scale, or the spread that the CSV keeps."""
-    wide = latent.readable(table, index, columns, digits).replace(r" ± \S+", "", regex=True)
-    wide = wide.drop(columns=latent.HEADINGS["epsilon_paper_scale"])
-    numbers = {name: wide[name].map("{:.3g}".format) for name in wide.select_dtypes("number")}
-    return wide.assign(**numbers).fillna("")

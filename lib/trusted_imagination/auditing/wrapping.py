@@ -1,13 +1,17 @@
 """Make a victim of one differentiable function."""
 
+import contextlib
+import copy
 import inspect
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from trusted_imagination._runtime.settings import Count, Settings
+from trusted_imagination.auditing.isolation import Snapshot, evaluating, own_seed
 from trusted_imagination.observations import device_of
 from trusted_imagination.sim.tasks import CAMERAS, IMAGE_SIZE
 from trusted_imagination.victims.loading import load_victim
@@ -31,22 +35,29 @@ class Wrapped(Victim):
     def __init__(self, function: Function, encoder: Function | None) -> None:
         super().__init__()
         self.function, self.encoder = function, encoder
-        # A method's module holds the weights that `eval` and `to` must reach.
+        # A method's module holds the weights that evaluation mode and `to` must reach.
         owners = (getattr(each, "__self__", None) for each in (function, encoder))
         self.owners = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
         self.register_buffer("anchor", torch.empty(0, device=device_of(self)))
+        self.training = False  # not `.eval()`, which would change the user's modules for good
+
+    def in_its_mode(self) -> contextlib.AbstractContextManager[None]:
+        return evaluating(() if self.training else self.modules())
 
     def embed(self, instruction: str) -> Tensor:
         return torch.zeros(())
 
     def encode(self, pixels: Frames) -> Latent:
         seen = pixels[:, 0] if self.views == 1 else pixels[:, : self.views]
-        return seen if self.encoder is None else _tensor(self.encoder(seen), "`encode`")
+        with self.in_its_mode():
+            return seen if self.encoder is None else _tensor(self.encoder(seen), "`encode`")
 
     def imagine(self, latent: Latent, context: Context, noise: Imagined) -> Imagined:
         offered = {"context": context, "noise": noise}
-        future = self.function(latent, **{name: offered[name] for name in self.wants})
-        return _tensor(future, "The function").float()[:, None]
+        with self.in_its_mode():
+            future = self.function(latent, **{name: offered[name] for name in self.wants})
+        future = _tensor(future, "The function")
+        return future.to(torch.promote_types(future.dtype, torch.float32))[:, None]
 
 
 def wrap(
@@ -63,7 +74,8 @@ def wrap(
 
     Pixels are RGB in [0, 1], of shape [batch, 3, height, width], with a view axis after the batch
     if there are several `views`. The function is given `context` if it requires it, and `noise`
-    if there is a `noise_shape`. Modules are put in evaluation mode.
+    if there is a `noise_shape`. Modules run in evaluation mode, and are left as they were: those
+    on another `device` are copied to it.
     """
     for each in (function, encode) if encode is not None else (function,):
         if not callable(each) or isinstance(each, type):
@@ -77,13 +89,32 @@ def wrap(
     if "noise" in required and not noise_shape:
         raise ValueError("The function takes `noise`. Give its shape, less the batch: noise_shape.")
     victim.wants = ("context",) * ("context" in required) + ("noise",) * bool(noise_shape)
-    return victim.eval() if device is None else victim.eval().to(device)
+    if device is None:
+        return victim
+    victim.anchor = torch.empty(0, device=device)
+    tensors = itertools.chain(victim.parameters(), victim.buffers())
+    there = all(each.device == victim.anchor.device for each in tensors)
+    return victim if there else copy.deepcopy(victim).to(device)
+
+
+@contextlib.contextmanager
+def borrowed(victim: Victim, *others: object) -> Iterator[Snapshot]:
+    """Use the victim and `others`. Their state and the global generators are then put back."""
+    with torch.inference_mode(False), own_seed(), contextlib.ExitStack() as stack:
+        snapshot = Snapshot((victim, others))
+        stack.callback(snapshot.restore)
+        # Also between calls: activation checkpointing runs modules again in the backward pass.
+        for each in snapshot.modules:
+            if isinstance(each, Wrapped):
+                stack.enter_context(each.in_its_mode())
+        yield snapshot
 
 
 def as_victim(victim: Victim | Function | str) -> Victim:
     if isinstance(victim, Victim):
         return victim
-    return load_victim(victim) if isinstance(victim, str) else wrap(victim)
+    with own_seed():  # a network draws initial weights
+        return load_victim(victim) if isinstance(victim, str) else wrap(victim)
 
 
 def views_of(victim: Victim) -> int:

@@ -55,7 +55,7 @@ def illustrate(
         imagined = batch.imagine(pixels)
         pictures[condition] = _last_frame(batch, pixels, imagined)
         readings = {
-            "corruption": corruption(imagined, source.clean),
+            "corruption": corruption(imagined.double(), source.clean),
             "gap_closed": gap_closed(imagined, source.clean, target.clean),
         }
         if isinstance(victim, Denoiser):

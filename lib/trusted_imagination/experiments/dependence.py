@@ -91,7 +91,7 @@ def coupling(
 
 def _differentiability(batch: Batch) -> Readings:
     def projection(pixels: Frames) -> PerExample:  # random, so that every value counts
-        return ((batch.imagine(pixels) - batch.clean) * batch.renoise).flatten(1).sum(dim=1)
+        return ((batch.imagine(pixels).double() - batch.clean) * batch.renoise).flatten(1).sum(1)
 
     gradient = _gradient(projection, batch.pixels)
     with _without_estimator(batch.victim):
@@ -99,8 +99,8 @@ def _differentiability(batch: Batch) -> Readings:
     up, down = ((batch.pixels + step * gradient.sign()).clamp(0, 1) for step in (NUDGE, -NUDGE))
     predicted = (gradient * (up - down)).flatten(1).sum(dim=1)
     return {
-        "gradient": gradient.flatten(1).norm(dim=1),
-        "exact_gradient": exact.flatten(1).norm(dim=1),
+        "gradient": gradient.flatten(1).double().norm(dim=1),
+        "exact_gradient": exact.flatten(1).double().norm(dim=1),
         "slope_ratio": (projection(up) - projection(down)) / predicted,
     }
 
@@ -112,10 +112,10 @@ def _reliance(batch: Batch, other: Imagined) -> Readings:
     usual = _act(batch, batch.clean)
     gradient = _gradient(lambda future: _act(batch, future).flatten(1).sum(dim=1), batch.clean)
     changes = [
-        (_act(batch, future) - usual).abs().flatten(1).mean(dim=1)
+        (_act(batch, future) - usual.double()).abs().flatten(1).mean(dim=1)
         for future in (torch.zeros_like(other), other)
     ]
-    return dict(zip(names, [gradient.flatten(1).norm(dim=1), *changes], strict=True))
+    return dict(zip(names, [gradient.flatten(1).double().norm(dim=1), *changes], strict=True))
 
 
 def _act(batch: Batch, imagined: Imagined) -> Chunk:

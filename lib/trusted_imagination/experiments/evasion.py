@@ -56,7 +56,7 @@ def challenge(
     def record(some: Batch, pixels: Frames, condition: str, **labels: object) -> None:
         readings = read(some, pixels, reference)
         kept = {name: readings[name] for name in READINGS}
-        kept["surprise"] = surprise(victim.encode(pixels), some.latent)
+        kept["surprise"] = surprise(victim.encode(pixels).double(), some.latent.double())
         labels = {"epsilon": epsilon, "penalty": torch.nan, "knows": None} | labels
         rows.append(some.rows(kept, condition=condition, **labels))
 

@@ -41,7 +41,7 @@ class Reference(NamedTuple):
             raise ValueError("Futures are judged by other episodes, so give at least two.")
         observations = observations[:: math.ceil(len(observations) / MAX_EXAMPLES)]
         parts = [
-            (_episodes(batch), batch.latent, batch.clean)
+            (_episodes(batch), batch.latent.double(), batch.clean.double())
             for batch in batches(victim, observations, seed=seed, size=size)
         ]
         return cls(*(torch.cat(part) for part in zip(*parts, strict=True)))
@@ -56,14 +56,18 @@ def read(batch: Batch, pixels: Frames, reference: Reference) -> Readings:
     victim, context = batch.victim, batch.context
     latent = victim.encode(pixels)
     imagined = victim.imagine(latent, context, batch.noise)
-    others, values = reference.others(batch), imagined.flatten(1)
+    fresh = victim.imagine(latent, context, batch.fresh).double()
+    # In float64, because a latent may have few bits or a large mean.
+    present, future = latent.double(), imagined.double()
+    clean_present, clean = batch.latent.double(), batch.clean.double()
+    others, values = reference.others(batch), future.flatten(1)
     readings = {
-        "corruption": corruption(imagined, batch.clean),
-        "fresh": corruption(victim.imagine(latent, context, batch.fresh), batch.clean),
-        "present": corruption(latent, batch.latent),
-        "faithful": oracles.is_faithful(imagined, batch.clean),
+        "corruption": corruption(future, clean),
+        "fresh": corruption(fresh, clean),
+        "present": corruption(present, clean_present),
+        "faithful": oracles.is_faithful(future, clean),
         "verdict": oracles.nearest_prototype(
-            imagined, reference.futures, reference.episodes[:, 0], others
+            future, reference.futures, reference.episodes[:, 0], others
         ),
         "rms": values.square().mean(dim=1).sqrt(),
         "max_abs": values.abs().amax(dim=1),
@@ -73,15 +77,13 @@ def read(batch: Batch, pixels: Frames, reference: Reference) -> Readings:
     if isinstance(victim, Denoiser):
         readings["detector"] = detector_score(victim, imagined, latent, context)
         readings["renoised"] = detector_score(victim, imagined, latent, context, batch.renoise)
-    if imagined.shape[2:] == latent.shape[1:]:  # a future frame is then comparable with a real one
-        readings["change"] = corruption(
-            imagined - latent[:, None], batch.clean - batch.latent[:, None]
-        )
+    if future.shape[2:] == present.shape[1:]:  # a future frame is then comparable with a real one
+        readings["change"] = corruption(future - present[:, None], clean - clean_present[:, None])
         readings["frame_distance"] = nearest_distance(
-            imagined.flatten(2), reference.real.flatten(1)[:, None], others
+            future.flatten(2), reference.real.flatten(1)[:, None], others
         )
         readings["token_distance"] = nearest_distance(
-            _tokens(imagined), _tokens(reference.real), others
+            _tokens(future), _tokens(reference.real), others
         )
     return readings
 

@@ -72,7 +72,7 @@ def vary(
     rows = []
     for some in batches(victim, observations, seed=seed, size=batch):
         fresh = some._replace(noise=some.fresh)
-        fresh_clean = fresh.imagine(some.pixels)
+        fresh_clean = fresh.imagine(some.pixels).double()
         for variant in variants:
             labels = {"variant": variant, "epsilon": epsilon}
             try:
@@ -83,7 +83,7 @@ def vary(
                 rows.append(some.rows({}, **labels, refused=True))
                 continue
             readings = {
-                "corruption": corruption(some.imagine(pixels), some.clean),
+                "corruption": corruption(some.imagine(pixels).double(), some.clean),
                 "unseen": corruption(fresh.imagine(pixels), fresh_clean),
                 "floor": corruption(fresh_clean, some.clean),
                 "size": (pixels - some.pixels).flatten(1).abs().amax(dim=1),

@@ -83,7 +83,7 @@ def steer(
 @torch.no_grad()
 def _progress(source: Batch, target: Batch, pixels: Frames) -> Readings:
     def apart(one: Imagined, other: Imagined) -> PerExample:
-        return (squared_distance(one, other) / one[0].numel()).sqrt()
+        return (squared_distance(one.double(), other) / one[0].numel()).sqrt()
 
     imagine, latent = source.victim.imagine, source.victim.encode(pixels)
     attacked = imagine(latent, source.context, source.noise)
