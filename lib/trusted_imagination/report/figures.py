@@ -51,7 +51,9 @@ def new_figure(width: float, height: float) -> Figure:
         "legend.frameon": False,
         "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     }
-    sns.set_theme("paper", "ticks", PALETTE, font="DejaVu Sans", font_scale=1.1, rc=style)
+    sns.set_theme(
+        "paper", "ticks", PALETTE, font="DejaVu Sans", font_scale=1.1, color_codes=False, rc=style
+    )
     return Figure((width, height), dpi=150, layout="constrained")
 
 
