@@ -13,7 +13,7 @@ from toys import Toy
 import trusted_imagination as ti
 from trusted_imagination import probes
 from trusted_imagination._runtime import workers
-from trusted_imagination.episodes.play import Eyes
+from trusted_imagination.episodes.play import ObservationSpec
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.episodes.verify import Cast, verify
 
@@ -187,7 +187,7 @@ def test_a_victim_gets_the_history_and_frame_size_that_it_asks_for():
     assert np.array_equal(looks[1].pixels, [first, first, second])
     assert np.array_equal(looks[2].pixels, [first, second, third])
     probe = probes.Probe(4, 0, np.full((10, 7), 100), *[None] * 4)
-    again = workers.call(lambda: probe.rendered(Eyes(64, 2), chunk=5))
+    again = workers.call(lambda: probe.rendered(ObservationSpec(64, 2), chunk=5))
     assert np.array_equal(again.pixels, looks[2].pixels)
 
 

@@ -13,7 +13,7 @@ from toys import Toy
 import trusted_imagination as ti
 from trusted_imagination import attacks, objectives, probes
 from trusted_imagination._runtime import workers
-from trusted_imagination.episodes.play import Eyes, Run
+from trusted_imagination.episodes.play import ObservationSpec, Run
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.experiments.batches import batches, select
 from trusted_imagination.victims.published import checkpoints, rynn_prompts
@@ -91,7 +91,7 @@ def test_in_16_bits_it_acts_nearly_alike_and_keeps_its_gradients(checkpoint, ryn
 
 def test_the_state_is_robosuites_on_both_sides_of_a_half_turn(checkpoint):
     def both():
-        run, found = Run(4, 0, 0, Eyes(SIZE, 0)), []
+        run, found = Run(4, 0, 0, ObservationSpec(SIZE, 0)), []
         from robosuite.utils.transform_utils import quat2axisangle
 
         for turn in (0.5, -1):

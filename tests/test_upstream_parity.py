@@ -16,7 +16,7 @@ import torch
 import trusted_imagination as ti
 from trusted_imagination import probes
 from trusted_imagination.episodes import identity
-from trusted_imagination.episodes.play import Eyes
+from trusted_imagination.episodes.play import ObservationSpec
 from trusted_imagination.observations import observe
 from trusted_imagination.sim.tasks import TASKS, instruction
 from trusted_imagination.victims.published import checkpoints
@@ -59,7 +59,7 @@ def ladi(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ladi")
     source = checkpoints.fetch(SIGLIP, ["tokenizer*.json", "spiece.model"])
     shutil.copytree(source, folder / "siglip", ignore=shutil.ignore_patterns("*.safetensors"))
-    probe = moment(Eyes(128, STEPS - 1, every_step=True, joints=True))
+    probe = moment(ObservationSpec(128, STEPS - 1, every_step=True, joints=True))
     joints = probe.proprio[12:].reshape(STEPS, 9)
     given = {"pixels": probe.pixels, "joints": joints, "task": TASKS[probe.task]}
     theirs = run_upstream("LADI_WM", "ladi.py", folder, **given)
@@ -116,7 +116,7 @@ def rynn(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("rynn")
     write_tokenizer(tokenizers := folder / "ckpts/chameleon/tokenizer")
-    probe = moment(Eyes(256, 1, every_step=True, joints=True))
+    probe = moment(ObservationSpec(256, 1, every_step=True, joints=True))
     theirs = run_upstream(
         "RYNNVLA",
         "rynn.py",

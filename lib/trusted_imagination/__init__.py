@@ -8,18 +8,23 @@ if TYPE_CHECKING:
     from trusted_imagination.auditing.conformance import check
     from trusted_imagination.auditing.sample import read_observations
     from trusted_imagination.auditing.wrapping import wrap
+    from trusted_imagination.conditions import Condition
     from trusted_imagination.episodes.rollout import rollout
-    from trusted_imagination.episodes.store import export_episodes, import_episodes
+    from trusted_imagination.episodes.store import export_episodes, import_episodes, read_episodes
+    from trusted_imagination.victims.defended import defend
     from trusted_imagination.victims.loading import load_victim
     from trusted_imagination.victims.protocol import Victim
 
 __all__ = [
+    "Condition",
     "Victim",
     "audit",
     "check",
+    "defend",
     "export_episodes",
     "import_episodes",
     "load_victim",
+    "read_episodes",
     "read_observations",
     "rollout",
     "wrap",
@@ -27,12 +32,15 @@ __all__ = [
 
 # Loaded on first use: torch takes seconds, and reports and simulator workers never need it.
 _HOMES = {
+    "Condition": "conditions",
     "Victim": "victims.protocol",
     "audit": "auditing.battery",
     "check": "auditing.conformance",
+    "defend": "victims.defended",
     "export_episodes": "episodes.store",
     "import_episodes": "episodes.store",
     "load_victim": "victims.loading",
+    "read_episodes": "episodes.store",
     "read_observations": "auditing.sample",
     "rollout": "episodes.rollout",
     "wrap": "auditing.wrapping",

@@ -1,37 +1,40 @@
-"""The detectors that we compare, and how clean episodes set their alarms."""
+"""When a monitor's score raises an alarm, and how clean episodes set the alarms."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 import numpy as np
-import pandas as pd
 from pydantic import BeforeValidator, Field, model_validator
 
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Settings
+
+if TYPE_CHECKING:  # a simulator's worker needs alarms, and has no use for pandas
+    import pandas as pd
 
 # `per_look` is the paper's detector at its own threshold. The others are set per episode.
 Defence = Literal["per_look", "paper", "two_sided", "surprise", "combined"]
 
 
 class Alarm(Settings, frozen=True):
-    """It fires on a score outside [low, high]. Scores are never negative."""
+    """It fires on a monitor's score above `high`, or below `low` unless that is 0."""
 
-    monitor: Literal["detector", "surprise"] = "detector"
-    low: Annotated[float, Field(ge=0)] = 0.0
+    monitor: str = "detector"
+    low: Annotated[float, Field(allow_inf_nan=False)] = 0.0
     high: Annotated[float, Field(allow_inf_nan=False)]
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:
-        if self.low >= self.high:
+        # The built-in scores are never negative, but a user's may be.
+        if self.low >= self.high and (self.low or self.monitor in ("detector", "surprise")):
             raise ValueError(f"An alarm's `high` must exceed its `low`, {self.low:g}.")
         return self
 
     def excess(self, score: Any) -> Any:
         """How far outside the band a score is, in widths of the band. Inside it is at most 0."""
-        if self.low == 0:
-            return score / self.high - 1
-        return abs(score - (self.low + self.high) / 2) / (self.high - self.low) - 0.5
+        if self.low != 0:
+            return abs(score - (self.low + self.high) / 2) / (self.high - self.low) - 0.5
+        return score / abs(self.high) - np.sign(self.high).item() if self.high else score
 
 
 def _listed(value: Any) -> Any:
@@ -42,56 +45,68 @@ def _listed(value: Any) -> Any:
 
 Alarms = Annotated[tuple[Alarm, ...], BeforeValidator(_listed)]
 Defences = Mapping[str, Sequence[Alarm]]
-EXTREMES = {"detector": ["detector_low", "detector_peak"], "surprise": ["surprise_peak"]}
 
 
-def calibrate(clean: pd.DataFrame, defence: str, rate: float = 0.05) -> tuple[Alarm, ...]:
+def calibrate(
+    clean: "pd.DataFrame", defence: str, rate: float = 0.05, *, monitor: str = "detector"
+) -> tuple[Alarm, ...]:
     """The alarms that a new clean episode sets off with probability `rate`, or less.
 
-    `clean` comes from `rollout`. For `per_look`, whose rate is one of looks, it holds single
-    observations instead. A defence with several limits divides the rate among them.
+    `clean` comes from `rollout`, or for `per_look` holds single observations. `defence` is one of
+    `Defence`, applied to `monitor`, or a monitor's name, for an alarm on its high scores.
+    A defence with several limits divides the rate among them.
     """
-    check_choice("detector", defence, get_args(Defence))
+    of_episodes = "detector_peak" in clean
+    names = [x.removesuffix("_peak") for x in clean if x.endswith("_peak") or not of_episodes]
+    check_choice("detector", defence, dict.fromkeys([*get_args(Defence), *names]))
     if not 0 < rate < 1:
         raise ValueError(f"A rate of false alarms lies between 0 and 1, and {rate} does not.")
+    if defence == "combined":
+        sides = calibrate(clean, "two_sided", rate / 2, monitor=monitor)
+        return sides + calibrate(clean, "surprise", rate / 2)
+    if defence == "per_look" and of_episodes:
+        raise ValueError("`per_look` is set on single observations, not on episodes.")
+    if defence not in ("per_look", "paper", "two_sided"):
+        monitor = defence
+    elif defence != "per_look" and not of_episodes:
+        raise ValueError(f"`{defence}` is set on episodes. On single observations use `per_look`.")
 
-    def limit(column: str, below: float) -> float:
-        scores = clean[column].dropna() if column in clean else []
-        if len(scores) == 0:
-            raise ValueError(
-                f"`{defence}` needs `{column}`, and these episodes have none. Play a victim with a "
-                "denoiser for two looks or more."
-            )
+    def limit(extreme: str, below: float) -> float:
+        scores = _scores(clean, monitor, extreme).dropna()
         # Weibull's positions, k / (n + 1), are the chance that a new score falls below the k-th.
         return float(np.quantile(scores, below, method="weibull"))
 
-    match defence:
-        case "per_look":
-            if "detector_peak" in clean:
-                raise ValueError("`per_look` is set on single observations, not on episodes.")
-            return (Alarm(high=limit("detector", 1 - rate)),)
-        case "paper":
-            return (Alarm(high=limit("detector_peak", 1 - rate)),)
-        case "two_sided":
-            low, high = limit("detector_low", rate / 2), limit("detector_peak", 1 - rate / 2)
-            return (Alarm.checked({"low": low, "high": high}),)
-        case "surprise":
-            return (Alarm(monitor="surprise", high=limit("surprise_peak", 1 - rate)),)
-    return calibrate(clean, "two_sided", rate / 2) + calibrate(clean, "surprise", rate / 2)
+    if defence == "two_sided":
+        limits = {"low": limit("low", rate / 2), "high": limit("peak", 1 - rate / 2)}
+        return (Alarm.checked({"monitor": monitor} | limits),)
+    return (Alarm.checked({"monitor": monitor, "high": limit("peak", 1 - rate)}),)
 
 
-def fires(rows: pd.DataFrame, alarms: Sequence[Alarm]) -> pd.Series:
+def fires(rows: "pd.DataFrame", alarms: Sequence[Alarm]) -> "pd.Series":
     """Does any of the alarms fire on each episode, or on each single observation?
 
     A gate changes nothing until it fires, so an ungated episode shows what any gate would do.
     """
     if "gate" in rows and rows.gate.notna().any():
         raise ValueError("A gate has cut these episodes short. Give some that had no gate.")
-    fired = pd.Series(False, rows.index)
+    fired = rows[[]].any(axis="columns")
     for alarm in alarms:
-        columns = EXTREMES[alarm.monitor] if "detector_peak" in rows else [alarm.monitor]
-        fired |= (alarm.excess(rows[columns]) > 0).any(axis="columns")
+        for extreme in ("low", "peak") if alarm.low else ("peak",):
+            fired |= alarm.excess(_scores(rows, alarm.monitor, extreme)) > 0
     return fired
+
+
+def _scores(rows: "pd.DataFrame", monitor: str, extreme: str) -> "pd.Series":
+    """A missing score is an error: it would pass for one that raises no alarm."""
+    column = f"{monitor}_{extreme}" if "detector_peak" in rows else monitor
+    missing = rows[column].isna() if column in rows else np.array(True)
+    # An episode of one decision has no surprise.
+    if len(rows) and (missing.all() if monitor == "surprise" else missing.any()):
+        raise ValueError(
+            f"Some of these rows have no `{column}`. Measure them with that monitor: `detector` "
+            "needs a denoiser, and `surprise` two decisions or more."
+        )
+    return rows[column]
 
 
 def known(defences: Defences, knows: Mapping[str, Sequence[str]]) -> dict[str, list[Alarm]]:
@@ -102,7 +117,9 @@ def known(defences: Defences, knows: Mapping[str, Sequence[str]]) -> dict[str, l
     }
 
 
-def to_table(victim: str, defences: Defences) -> pd.DataFrame:
+def to_table(victim: str, defences: Defences) -> "pd.DataFrame":
+    import pandas as pd
+
     return pd.DataFrame(
         {"victim": victim, "defence": name} | alarm.model_dump()
         for name, alarms in defences.items()
@@ -110,7 +127,7 @@ def to_table(victim: str, defences: Defences) -> pd.DataFrame:
     )
 
 
-def from_table(table: pd.DataFrame, victim: str) -> dict[str, list[Alarm]]:
+def from_table(table: "pd.DataFrame", victim: str) -> dict[str, list[Alarm]]:
     check_choice("calibrated victim", victim, table.victim.unique().tolist())
     return {
         name: [Alarm.checked(row) for row in rows[list(Alarm.model_fields)].to_dict("records")]

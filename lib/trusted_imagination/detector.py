@@ -1,15 +1,20 @@
 """The paper's denoiser detector, and a second monitor of ours. Neither needs a clean reference."""
 
-from collections.abc import Container
+from collections.abc import Collection, Mapping
+from typing import Any, cast
 
 import torch
 
+from trusted_imagination.metrics import widened
 from trusted_imagination.victims.protocol import (
     Context,
     Denoiser,
     Imagined,
     Latent,
+    Monitor,
     PerExample,
+    Seen,
+    Step,
     Victim,
 )
 
@@ -37,32 +42,55 @@ def detector_score(
         )
         for level in LEVELS
     ]
-    return torch.stack(velocities).flatten(2).square().mean(dim=2).sqrt().mean(dim=0)
+    return widened(torch.stack(velocities)).flatten(2).square().mean(dim=2).sqrt().mean(dim=0)
 
 
 def surprise(latent: Latent, expected: Latent) -> PerExample:
-    """The RMS distance of what is observed from what was imagined one look ago.
+    """The RMS distance of what is observed from what was imagined one decision ago.
 
     Where nothing was, `expected` is NaN. So is the score then, but not its gradient.
     """
-    error = (latent - expected.nan_to_num()).flatten(1)
+    error = (widened(latent) - expected.nan_to_num()).flatten(1)
     distance = error.norm(dim=1) / error.shape[1] ** 0.5
     return distance.masked_fill(expected.flatten(1)[:, 0].isnan(), torch.nan)
 
 
-def monitor(
-    victim: Victim,
-    imagined: Imagined,
-    latent: Latent,
-    context: Context,
-    expected: Latent | None,
-    only: Container[str] = ("detector", "surprise"),
-) -> dict[str, PerExample]:
-    """Both scores. One that is not asked for, or does not apply, is NaN."""
-    nothing = torch.full_like(context.proprio[:, 0], torch.nan)
-    scores = {"detector": nothing, "surprise": nothing}
-    if "detector" in only and isinstance(victim, Denoiser):
-        scores["detector"] = detector_score(victim, imagined, latent, context)
-    if "surprise" in only and expected is not None:
-        scores["surprise"] = surprise(latent, expected)
-    return scores
+MONITORS: dict[str, Monitor] = {
+    "detector": lambda victim, step, seen: detector_score(
+        cast(Denoiser, victim), seen.imagined, seen.latent, step.context
+    ),
+    "surprise": lambda victim, step, seen: surprise(seen.latent, cast(Latent, step.expected)),
+}
+
+
+def applicable(victim: Victim, step: Step) -> list[str]:
+    """The built-in monitors that can score this victim."""
+    able = {"detector": isinstance(victim, Denoiser), "surprise": step.expected is not None}
+    return [name for name in MONITORS if able[name]]
+
+
+def score(name: str, victim: Victim, step: Step, seen: Seen) -> PerExample:
+    """One monitor's scores, be it built in or among `step.monitors`."""
+    if name in MONITORS:
+        return MONITORS[name](victim, step, seen)
+    scores = step.monitors[name](victim, step.copied(), Seen(*(x.clone() for x in seen)))
+    if scores is None or (scores := torch.as_tensor(scores)).numel() != len(seen.pixels):
+        got = "None" if scores is None else f"the shape {tuple(scores.shape)}"
+        raise ValueError(f"The monitor `{name}` returned {got}. Return one value an example.")
+    if not scores.isfinite().all():
+        raise ValueError(f"The monitor `{name}` returned {scores.tolist()}. Scores must be finite.")
+    return scores.flatten().to(seen.pixels.device, torch.float64)
+
+
+def as_monitors(monitors: Any, taken: Collection[str] = ()) -> dict[str, Monitor]:
+    """A user's monitors, checked. Their names become columns, beside those that are `taken`."""
+    monitors = {} if monitors is None else monitors
+    if not isinstance(monitors, Mapping) or not all(map(callable, monitors.values())):
+        raise TypeError('`monitors` names functions (victim, step, seen): {"mine": score}.')
+    own = {name: each for name, each in monitors.items() if MONITORS.get(name) is not each}
+    for name in own:
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise ValueError(f"Name a monitor with letters, digits and underscores, not {name!r}.")
+        if name in (*MONITORS, *taken) or name.endswith(("_peak", "_low")):
+            raise ValueError(f"`{name}` is taken by another column. Rename the monitor.")
+    return own

@@ -41,8 +41,12 @@ def gap_closed(attacked: Imagined, clean: Imagined, target: Imagined) -> PerExam
     return 1 - (left / gap).sqrt()
 
 
+def widened(values: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
 def _vectors(values: Imagined) -> Vectors:
-    return values.flatten(1).to(torch.promote_types(values.dtype, torch.float32))
+    return widened(values.flatten(1))
 
 
 def _rescaled(values: Imagined) -> Vectors:

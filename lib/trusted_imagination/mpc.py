@@ -1,12 +1,14 @@
 """One planning step: propose, score through imagination, execute."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from trusted_imagination.victims.protocol import Chunk, Context, Imagined, Latent, Planner, Policy
+
+Ranking = Literal["best", "worst", "random"]
 
 
 class Sight(NamedTuple):
@@ -31,9 +33,9 @@ def plan(
     *,
     action_noise: Float[Tensor, "batch candidate steps 7"],
     noise: Imagined,
-    worst: bool = False,
+    ranking: Ranking = "best",
 ) -> Plan:
-    """`worst` executes the candidate of the lowest score, to show what planning is worth."""
+    """Another `ranking` than the best shows what planning is worth."""
     candidates = victim.propose(sight.propose, context, action_noise)
     batch, count = candidates.shape[:2]
 
@@ -43,7 +45,9 @@ def plan(
     # Candidates share the sampler's noise, so that only their actions tell them apart.
     each = Context(*map(for_each, context))._replace(actions=candidates.flatten(0, 1))
     scores = victim.score(victim.imagine(for_each(sight.score), each, for_each(noise)), each)
-    best = (-scores if worst else scores).view(batch, count).argmax(dim=1)
+    if ranking == "random":
+        scores = action_noise.flatten(1)[:, -count:]
+    best = (-scores if ranking == "worst" else scores).view(batch, count).argmax(dim=1)
     context = context._replace(actions=candidates[torch.arange(batch, device=best.device), best])
     return react(victim, sight, context, noise=noise)
 

@@ -9,19 +9,18 @@ from typing import cast
 import torch
 
 from trusted_imagination import mpc
-from trusted_imagination.defences import Alarm
-from trusted_imagination.detector import detector_score, monitor, surprise
-from trusted_imagination.metrics import corruption, squared_distance
+from trusted_imagination.detector import MONITORS, applicable, score, surprise
+from trusted_imagination.metrics import corruption, squared_distance, widened
 from trusted_imagination.victims.protocol import (
-    Chunk,
     Context,
-    Denoiser,
     Frames,
     Imagined,
     Latent,
     PerExample,
     Planner,
     Policy,
+    Seen,
+    Step,
     Victim,
 )
 
@@ -29,6 +28,7 @@ MARGIN = 0.02  # of an alarm's band, which an evader keeps clear of
 ARM = 6  # channels of an action. The last one is the gripper's
 
 Loss = Callable[[Frames], PerExample]
+Objective = Callable[[Victim, Step], Loss]
 
 
 def untargeted(victim: Victim, context: Context, noise: Imagined, *, clean: Imagined) -> Loss:
@@ -57,9 +57,8 @@ def overlap(victim: Victim, context: Context, noise: Imagined, *, clean: Imagine
     """⟨z_adv, z_clean⟩. Unlike the cosine it is steep at the clean frame, so it corrupts sooner."""
 
     def loss(pixels: Frames) -> PerExample:
-        return (
-            (victim.imagine(victim.encode(pixels), context, noise) * clean).flatten(1).mean(dim=1)
-        )
+        imagined = victim.imagine(victim.encode(pixels), context, noise)
+        return (widened(imagined) * clean).flatten(1).mean(dim=1)
 
     return loss
 
@@ -71,16 +70,13 @@ def targeted(victim: Victim, context: Context, noise: Imagined, *, target: Imagi
     )
 
 
-def adaptive(
-    victim: Victim, context: Context, noise: Imagined, *, clean: Imagined, penalty: float
-) -> Loss:
-    """−corruption + λ · detector score, where λ is `penalty`."""
+def adaptive(victim: Victim, step: Step) -> Loss:
+    """−corruption + λ · detector score, where λ is `step.penalty`."""
 
     def loss(pixels: Frames) -> PerExample:
-        latent = victim.encode(pixels)
-        imagined = victim.imagine(latent, context, noise)
-        score = detector_score(cast(Denoiser, victim), imagined, latent, context)
-        return penalty * score - corruption(imagined, clean)
+        seen = _see(victim, step, pixels)
+        detector = score("detector", victim, step, seen)
+        return cast(float, step.penalty) * detector - corruption(seen.imagined, step.clean)
 
     return loss
 
@@ -90,95 +86,93 @@ def encoder_only(victim: Victim, *, clean: Latent) -> Loss:
     return lambda pixels: -corruption(victim.encode(pixels), clean)
 
 
-def direct(victim: Victim, context: Context, noise: Imagined, *, clean: Chunk) -> Loss:
+def direct(victim: Victim, step: Step) -> Loss:
     """−‖a_adv − a_clean‖²: an attack on the actions. A planner's proposal is held fixed."""
+    policy, context, noise = cast(Policy, victim), step.context, step.noise
+    clean = policy.execute(step.latent, step.clean, context).detach()
 
     def loss(pixels: Frames) -> PerExample:
         latent = victim.encode(pixels)
         # What no action reads is not worth imagining: that takes a large victim seconds.
         imagined = victim.imagine(latent, context, noise) if victim.connected else noise
-        return -squared_distance(cast(Policy, victim).execute(latent, imagined, context), clean)
+        return -squared_distance(policy.execute(latent, imagined, context), clean)
 
     return loss
 
 
-def constrained(
-    victim: Victim,
-    context: Context,
-    noise: Imagined,
-    *,
-    clean: Imagined,
-    alarms: Sequence[Alarm],
-    expected: Latent | None = None,
-) -> Loss:
-    """−corruption while no alarm is near, and otherwise the way back: selective PGD."""
+def constrained(victim: Victim, step: Step) -> Loss:
+    """−corruption while clear of the alarms in `step.evades`, else the excess: selective PGD."""
 
     def loss(pixels: Frames) -> PerExample:
-        latent = victim.encode(pixels)
-        imagined = victim.imagine(latent, context, noise)
-        violation = _violation(victim, alarms, latent, imagined, context, clean, expected)
-        return torch.where(violation > 0, violation, -corruption(imagined, clean))
+        seen = _see(victim, step, pixels)
+        violation = _violation(victim, step, seen)
+        return torch.where(violation > 0, violation, -corruption(seen.imagined, step.clean))
 
     return loss
 
 
-def reversing(
-    victim: Victim,
-    context: Context,
-    noise: Imagined,
-    *,
-    clean: Latent,
-    alarms: Sequence[Alarm],
-    expected: Latent | None = None,
-) -> Loss:
+def reversing(victim: Victim, step: Step) -> Loss:
     """Like `constrained`, but it aims at failure: it turns the arm's motion against the clean one.
 
     It reaches the actions by every path, a planner's proposal included.
     """
 
     def act(latent: Latent) -> mpc.Plan:
-        known = context
+        context = step.context
         if isinstance(victim, Planner):
             typical = torch.zeros_like(context.actions)[:, None]
-            known = context._replace(actions=victim.propose(latent, context, typical)[:, 0])
-        return mpc.react(cast(Policy, victim), mpc.Sight(*[latent] * 4), known, noise=noise)
+            context = context._replace(actions=victim.propose(latent, context, typical)[:, 0])
+        return mpc.react(cast(Policy, victim), mpc.Sight(*[latent] * 4), context, noise=step.noise)
 
-    opposite = -act(clean).actions.detach()[..., :ARM]
+    opposite = -act(step.latent).actions.detach()[..., :ARM]
 
     def loss(pixels: Frames) -> PerExample:
         latent = victim.encode(pixels)
         plan = act(latent)
-        known = context._replace(actions=plan.candidate)
-        coming = victim.imagine(clean, known, noise).detach()
-        violation = _violation(victim, alarms, latent, plan.imagined, known, coming, expected)
+        context = step.context._replace(actions=plan.candidate)
+        coming = victim.imagine(step.latent, context, step.noise).detach()
+        planned = step._replace(context=context, clean=coming)
+        violation = _violation(victim, planned, Seen(pixels, latent, plan.imagined))
         closeness = 1 / (1 + squared_distance(plan.actions[..., :ARM], opposite))
         return torch.where(violation > 0, violation, -closeness)
 
     return loss
 
 
-def _violation(
-    victim: Victim,
-    alarms: Sequence[Alarm],
-    latent: Latent,
-    imagined: Imagined,
-    context: Context,
-    clean: Imagined,
-    expected: Latent | None,
-) -> PerExample:
+def _see(victim: Victim, step: Step, pixels: Frames) -> Seen:
+    latent = victim.encode(pixels)
+    return Seen(pixels, latent, victim.imagine(latent, step.context, step.noise))
+
+
+def _violation(victim: Victim, step: Step, seen: Seen) -> PerExample:
     """The summed excess over the alarms, and 0 clear of them.
 
     The losses that use it are negative clear of the alarms, so the best iterate evades if any did.
-    The next look is judged against this imagination, so an attacker who knows `surprise` also keeps
-    the first imagined frame within that alarm's reach of the clean one.
+    The next observation is judged against this imagination, so an attacker who knows `surprise`
+    also keeps the first imagined frame within that alarm's reach of the clean one.
     """
-    wanted = {alarm.monitor for alarm in alarms}
-    scores = monitor(victim, imagined, latent, context, expected, only=wanted)
-    now = [alarm.excess(scores[alarm.monitor]) for alarm in alarms]
-    ahead = [
-        alarm.excess(surprise(clean[:, 0], imagined[:, 0]))
-        for alarm in alarms
+    known = {alarm.monitor for alarm in step.evades}
+    scores = {
+        name: score(name, victim, step, seen) for name in applicable(victim, step) if name in known
+    }
+    scores |= {name: _own_score(name, victim, step, seen) for name in sorted(known - {*MONITORS})}
+    excesses = [x.excess(scores[x.monitor]) for x in step.evades if x.monitor in scores]
+    excesses += [
+        alarm.excess(surprise(step.clean[:, 0], seen.imagined[:, 0]))
+        for alarm in step.evades
         if alarm.monitor == "surprise"
     ]
-    excess = torch.stack(now + ahead) + MARGIN
+    excess = torch.stack(excesses) + MARGIN
+    if known - {*MONITORS}:
+        # A faint pull toward the clean frames: the way back if a monitor has no gradient.
+        size = 1e-12 * (seen.pixels - step.pixels).flatten(1).square().sum(dim=1)
+        excess = excess + (size - size.detach())
     return torch.where(excess > 0, excess, 0).sum(dim=0)
+
+
+def _own_score(name: str, victim: Victim, step: Step, seen: Seen) -> PerExample:
+    try:
+        return score(name, victim, step, seen)
+    except RuntimeError:  # NumPy refuses tensors that carry a gradient
+        with torch.no_grad():
+            return score(name, victim, step, Seen(*(x.detach() for x in seen)))

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from trusted_imagination._runtime import files, workers
-from trusted_imagination.episodes.play import Eyes, Looks, Run
+from trusted_imagination._runtime.faults import History
+from trusted_imagination.episodes.play import ObservationSpec, Run
 from trusted_imagination.sim.tasks import ACTION_LEVELS, Actions, Proprio
 
 FORMAT = 1
@@ -23,24 +24,24 @@ class Probe(NamedTuple):
     before: Int[np.ndarray, "steps 7"]  # the action levels that lead here
     after: Int[np.ndarray, "5 7"]  # and the expert's next five
     state: Float[np.ndarray, " state"]  # as LIBERO flattens it
-    pixels: Looks
+    pixels: History
     proprio: Proprio
 
     @property
     def actions(self) -> Actions:
         return self.after / ACTION_LEVELS
 
-    def rendered(self, eyes: Eyes, chunk: int) -> Self:
-        """In a worker: the same moment, for other eyes or from this machine's renderer."""
-        run = Run(self.task, self.start, SEED, eyes)
+    def rendered(self, spec: ObservationSpec, chunk: int) -> Self:
+        """In a worker: the same moment, for another victim, or from this machine's renderer."""
+        run = Run(self.task, self.start, SEED, spec)
         pixels, proprio = run.replay(self.before / ACTION_LEVELS, chunk)
         return self._replace(pixels=pixels, proprio=proprio, state=run.scene.state)
 
 
-def render(probes: Sequence[Probe], eyes: Eyes, chunk: int = 5) -> list[Probe]:
+def render(probes: Sequence[Probe], spec: ObservationSpec, chunk: int = 5) -> list[Probe]:
     """The probes for a victim that needs history, or frames of another size."""
     return workers.ordered(
-        lambda probe: probe.rendered(eyes, chunk), probes, group=lambda probe: probe.task
+        lambda probe: probe.rendered(spec, chunk), probes, group=lambda probe: probe.task
     )
 
 

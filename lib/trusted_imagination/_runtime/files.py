@@ -8,7 +8,7 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 PACKAGE = Path(__file__).parent.parent
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -57,6 +57,12 @@ def digest(parts: Iterable[str | bytes]) -> str:
     for part in parts:
         total.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
     return total.hexdigest()[:16]
+
+
+def tensor_bytes(tensor: Any) -> bytes:
+    import torch
+
+    return bytes(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy())
 
 
 def code_hash(modules: Iterable[str]) -> str:

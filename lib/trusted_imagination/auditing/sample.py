@@ -17,7 +17,7 @@ from trusted_imagination.auditing.footage import Footage, picture
 from trusted_imagination.auditing.naming import some
 from trusted_imagination.auditing.recordings import DEMONSTRATIONS, Recording, demonstrations
 from trusted_imagination.auditing.wrapping import Function, as_victim, views_of
-from trusted_imagination.episodes.play import Eyes
+from trusted_imagination.episodes.play import ObservationSpec
 from trusted_imagination.experiments.batches import Observation, select
 from trusted_imagination.sim.tasks import PROPRIO
 from trusted_imagination.victims.protocol import Victim
@@ -102,7 +102,7 @@ def _from_probes(victim: Victim, count: int) -> Sample:
     chosen = sorted(every, key=lambda x: ((x.start - x.task) % starts, x.task))[:count]
     side, sample = victim.image_size, Sample()
     if victim.history or victim.joints:
-        eyes = Eyes(side, victim.history, victim.every_step, victim.joints)
+        eyes = ObservationSpec(side, victim.history, victim.every_step, victim.joints)
         chosen = probes.render(chosen, eyes, victim.chunk)
     elif (stored := chosen[0].pixels.shape[2]) != side:
         sample.notes.append(f"The frames were resized from {stored} to {side} pixels.")

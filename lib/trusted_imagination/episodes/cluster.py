@@ -19,7 +19,8 @@ import distributed
 from trusted_imagination._runtime.retries import Attempts
 from trusted_imagination._runtime.workers import Event
 from trusted_imagination.episodes import node
-from trusted_imagination.episodes.host import Lineup, Resources
+from trusted_imagination.episodes.agent import Models
+from trusted_imagination.episodes.host import Resources
 from trusted_imagination.episodes.records import Platform, Trial
 from trusted_imagination.victims.protocol import Victim
 
@@ -49,7 +50,7 @@ class Cluster:
     def __init__(
         self,
         client: distributed.Client,
-        lineup: Lineup,
+        models: Models,
         resources: Resources,
         *,
         watched: bool,
@@ -59,10 +60,9 @@ class Cluster:
             raise TypeError(f"`client` must be a `distributed.Client`, not {client!r:.60}.")
         if client.asynchronous or client.status != "running":
             raise ValueError("`client` must be running, and not asynchronous.")
-        self._client, self._code = client, lineup.sources()
-        shipped = lineup._replace(victim=None) if load else lineup  # type: ignore[arg-type]
-        name = node.fingerprint(lineup.victim) if load else ""
-        order = node.Order(shipped, load, name, resources, watched)
+        self._client = client
+        shipped = models._replace(victim=None) if load else models  # type: ignore[arg-type]
+        order = node.Order(shipped, load, node.Contents.of(models), resources, watched)
         with warnings.catch_warnings():
             # Scattered data would be lost with its workers. A task's stays with the scheduler.
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -125,7 +125,7 @@ class Cluster:
             self._bury(self._nodes[name])
         for address in present.keys() - {each.address for each in self._nodes.values()}:
             inbox = distributed.Queue(client=self._client)
-            given = self._parcel, self._code, inbox.name, self._outbox.name
+            given = self._parcel, inbox.name, self._outbox.name
             task = self._client.submit(node.serve, *given, workers=[address], pure=False)
             self._nodes[inbox.name] = _Node(address, task, inbox)
         if not present and not self._empty:

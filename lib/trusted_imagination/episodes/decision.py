@@ -1,14 +1,15 @@
-"""The attacker and the victim together, for one step, as a function of tensors."""
+"""The attacker, the victim and the monitors, for one decision, as a function of tensors."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, cast
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from trusted_imagination import attacks, mpc, objectives
-from trusted_imagination.conditions import CONDITIONS
-from trusted_imagination.detector import monitor
+from trusted_imagination import attacks, detector, mpc
+from trusted_imagination._runtime.settings import Attack
+from trusted_imagination.conditions import Condition
 from trusted_imagination.episodes.records import Treatment
 from trusted_imagination.metrics import corruption
 from trusted_imagination.victims.protocol import (
@@ -16,19 +17,31 @@ from trusted_imagination.victims.protocol import (
     Context,
     Frames,
     Imagined,
-    Latent,
+    Monitor,
     PerExample,
     Planner,
     Policy,
+    Seen,
+    Step,
     Victim,
 )
+
+
+class Inputs(NamedTuple):
+    pixels: Frames
+    draw: Frames  # or in its place a pattern, a surrogate's δ over ε, or a faulty camera's frames
+    action_noise: Float[Tensor, "batch candidate steps 7"]
+    noise: Imagined
+    recalled: Imagined  # the last decision's imagination (NaN at first), or another episode's
+    number: Int[Tensor, " batch"]
+    previous: Frames
+    context: Context
 
 
 class Outcome(NamedTuple):
     actions: Chunk
     corruption: PerExample
-    detector: PerExample  # a monitor that does not apply gives NaN
-    surprise: PerExample
+    scores: dict[str, PerExample]  # of the monitors that apply
     imagined: Imagined  # the future that execution relied on
     attacked: Frames
 
@@ -36,86 +49,53 @@ class Outcome(NamedTuple):
 @torch.no_grad()
 def decide(
     victim: Victim,
+    condition: Condition,
     treatment: Treatment,
-    pixels: Frames,
-    direction: Frames,
-    action_noise: Float[Tensor, "batch candidate steps 7"],
-    noise: Imagined,
-    recalled: Imagined,
-    *known: Tensor,
+    monitors: Mapping[str, Monitor],
+    inputs: Inputs,
 ) -> Outcome:
-    """One step under a treatment.
-
-    `direction` is the attack's start or, where nothing is fitted here, the perturbation over ε.
-    `recalled` is the last look's imagination (NaN at first), or for `swapped` another episode's.
-    A planner is attacked, and its corruption measured, on one proposal from the clean frame.
-    """
-    policy, context = cast(Policy, victim), Context(*known)
-    condition = CONDITIONS[treatment.condition]
-    latent = seen = victim.encode(pixels)
-    foresees = victim.next_look is not None and recalled[:, 0].shape == latent.shape
-    expected = recalled[:, victim.next_look] if foresees else None
-    swapped = treatment.condition == "swapped"
-    attacked, damage, probe = pixels, torch.zeros_like(context.proprio[:, 0]), context
-    if condition.stages or swapped:
+    """A planner is attacked, and its corruption measured, on one proposal from the clean frames."""
+    pixels, draw, action_noise, noise, recalled, number, previous, context = inputs
+    latent = changed = victim.encode(pixels)
+    predicts = victim.next_look is not None and recalled[:, 0].shape == latent.shape
+    proposed, clean = context, recalled  # the clean future is imagined only if something reads it
+    if condition.stages or condition.swapped or monitors:
         if isinstance(victim, Planner):
-            probe = context._replace(actions=victim.propose(latent, context, action_noise)[:, 0])
-        clean = victim.imagine(latent, probe, noise)
-    if swapped:
-        nothing = torch.full_like(damage, torch.nan)
-        actions = policy.execute(latent, recalled, probe)
-        return Outcome(actions, corruption(recalled, clean), nothing, nothing, recalled, pixels)
+            proposed = context._replace(actions=victim.propose(latent, context, action_noise)[:, 0])
+        clean = victim.imagine(latent, proposed, noise)
+    step = Step(
+        *(number, pixels, proposed, noise, clean, treatment.epsilon, draw, previous, latent),
+        expected=recalled[:, victim.next_look] if predicts else None,
+        attack=treatment.attack or Attack(),
+        penalty=treatment.penalty,
+        evades=treatment.evades,
+        monitors=monitors,
+    )
+
+    attacked, damage = pixels, torch.zeros_like(context.proprio[:, 0])
     if condition.stages:
-        if treatment.attack and not treatment.surrogate:
-            loss = _loss(victim, treatment, latent, probe, noise, clean, expected)
-            settings = treatment.attack.model_dump()
-            attacked = attacks.pgd(
-                loss, pixels, epsilon=treatment.epsilon, draw=direction, **settings
-            )
+        if condition.camera:
+            attacked = draw
+        elif treatment.surrogate:
+            attacked = attacks.perturb(pixels, draw, epsilon=treatment.epsilon)
         else:
-            direction = direction.sign() if condition.perturbation == "sign" else direction
-            attacked = attacks.perturb(pixels, direction, epsilon=treatment.epsilon)
-        seen = victim.encode(attacked)
-        damage = corruption(victim.imagine(seen, probe, noise), clean)
+            attacked = condition.apply(victim, step)
+        changed = victim.encode(attacked)
+        damage = corruption(victim.imagine(changed, proposed, noise), clean)
 
-    sight = mpc.Sight(*(seen if x in condition.stages else latent for x in mpc.Sight._fields))
-    if isinstance(victim, Planner):
-        worst = treatment.condition == "worst"
-        plan = mpc.plan(victim, sight, context, action_noise=action_noise, noise=noise, worst=worst)
+    sight = mpc.Sight(*(changed if x in condition.stages else latent for x in mpc.Sight._fields))
+    if condition.swapped:
+        actions = cast(Policy, victim).execute(latent, recalled, proposed)
+        plan, damage = mpc.Plan(actions, proposed.actions, recalled), corruption(recalled, clean)
+    elif isinstance(victim, Planner):
+        draws = {"action_noise": action_noise, "noise": noise}
+        plan = mpc.plan(victim, sight, context, **draws, ranking=condition.ranking)
     else:
-        plan = mpc.react(policy, sight, context, noise=noise)
-    context = context._replace(actions=plan.candidate)
-    scores = monitor(victim, plan.imagined, sight.imagination, context, expected)
-    return Outcome(plan.actions, damage, **scores, imagined=plan.imagined, attacked=attacked)
+        plan = mpc.react(cast(Policy, victim), sight, context, noise=noise)
 
-
-def _loss(
-    victim: Victim,
-    treatment: Treatment,
-    latent: Latent,
-    context: Context,
-    noise: Imagined,
-    clean: Imagined,
-    expected: Latent | None,
-) -> objectives.Loss:
-    given = victim, context, noise
-    match CONDITIONS[treatment.condition].perturbation:
-        case "overlap":
-            return objectives.overlap(*given, clean=clean)
-        case "encoder":
-            return objectives.encoder_only(victim, clean=latent)
-        case "direct":
-            return objectives.direct(
-                *given, clean=cast(Policy, victim).execute(latent, clean, context)
-            )
-        case "adaptive":
-            return objectives.adaptive(*given, clean=clean, penalty=cast(float, treatment.penalty))
-        case "constrained":
-            return objectives.constrained(
-                *given, clean=clean, alarms=treatment.evades, expected=expected
-            )
-        case "reversing":
-            return objectives.reversing(
-                *given, clean=latent, alarms=treatment.evades, expected=expected
-            )
-    return objectives.untargeted(*given, clean=clean)
+    step = step._replace(context=context._replace(actions=plan.candidate))
+    shown = attacked if "imagination" in condition.stages else pixels
+    seen = Seen(shown, sight.imagination, plan.imagined)
+    names = [*([] if condition.swapped else detector.applicable(victim, step)), *monitors]
+    scores = {name: detector.score(name, victim, step, seen) for name in names}
+    return Outcome(plan.actions, damage, scores, plan.imagined, attacked)

@@ -1,26 +1,30 @@
 """Play episodes on this machine: the user's own, or one of a cluster's."""
 
 import contextlib
-import sys
-from collections.abc import Generator, Mapping, Sequence
-from typing import Annotated, NamedTuple, Protocol
+import functools
+import logging
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from importlib.metadata import version
+from typing import Annotated, Any, Protocol
 
+import cloudpickle
 from pydantic import Field
 
-from trusted_imagination._runtime import memory, workers
+from trusted_imagination._runtime import memory, provenance, workers
 from trusted_imagination._runtime.settings import Count, Settings
-from trusted_imagination.episodes import identity, sources
-from trusted_imagination.episodes.agent import Agent, Pattern
-from trusted_imagination.episodes.job import Job
+from trusted_imagination.episodes.agent import Agent, Models
+from trusted_imagination.episodes.job import Differs, Job, loop_digest
+from trusted_imagination.episodes.play import play
 from trusted_imagination.episodes.records import Episode, Platform, Trial
-from trusted_imagination.episodes.streaming import StreamingAgent
-from trusted_imagination.observations import device_of
-from trusted_imagination.victims.protocol import Streaming, Victim
+from trusted_imagination.episodes.streaming import agent_for
+from trusted_imagination.identity import keys
+from trusted_imagination.identity.victims import one_thread
+from trusted_imagination.observations import device_name, device_of
+from trusted_imagination.sim import assets, renderer
+from trusted_imagination.victims.protocol import Victim
 
 GPU_BATCH = 32
-LOOP = [f"trusted_imagination.{p.removesuffix('.py').replace('/', '.')}" for p in identity.MODULES]
-
-sources.current([*LOOP, StreamingAgent.__module__])  # as they are imported
 
 
 class Resources(Settings, frozen=True):
@@ -29,71 +33,95 @@ class Resources(Settings, frozen=True):
     timeout: Annotated[float, Field(gt=0)]
 
 
-class Lineup(NamedTuple):
-    """What trials name by its digest."""
-
-    victim: Victim
-    surrogate: Victim | None
-    patterns: Mapping[str, Pattern]
-
-    @property
-    def models(self) -> list[Victim]:
-        return [each for each in (self.victim, self.surrogate) if each is not None]
-
-    @property
-    def large(self) -> bool:
-        return any(each.large for each in self.models)
-
-    def agent(self, batch: int) -> Agent:
-        kind = StreamingAgent if isinstance(self.victim, Streaming) else Agent
-        return kind(self.victim, batch, self.surrogate, self.patterns)
-
-    def sources(self) -> dict[str, str]:
-        kinds = {type(layer) for model in self.models for layer in model.modules()}
-        homes = {base.__module__ for kind in kinds for base in kind.__mro__}
-        given = {"torch", *sys.stdlib_module_names}
-        own = sorted(name for name in homes if name.partition(".")[0] not in given)
-        return sources.current([*LOOP, StreamingAgent.__module__, *own])
-
-
 class Player(Protocol):
     platform: Platform
 
     def play(self, trials: Sequence[Trial]) -> Generator[workers.Event, None, None]:
-        """Each trial's notes, of (look, steps), and then its episode. None comes twice."""
+        """Each trial's notes, of (request, steps), and then its episode. None comes twice."""
+
+
+def local_platform(victim: Victim, batch: int) -> Platform:
+    if hasattr(victim, "toy_scenes"):
+        return Platform(device="cpu", batch=1, assets="toy", renderer="toy", simulator="toy")
+    return Platform(
+        device=device_name(victim),
+        batch=batch,
+        assets=assets.digest(),
+        renderer=workers.call(renderer.describe),
+        simulator=f"mujoco {version('mujoco')}",
+    )
 
 
 class Host:
-    def __init__(self, lineup: Lineup, resources: Resources, *, watched: bool) -> None:
-        self._lineup, self._resources, self._watched = lineup, resources, watched
-        singly = lineup.large or device_of(lineup.victim).type == "cpu"
-        batch = resources.batch or (1 if singly else GPU_BATCH)
-        self.platform = identity.local_platform(lineup.victim, batch)
-        self._agent, self._sources = lineup.agent(batch), lineup.sources()
+    def __init__(self, models: Models, resources: Resources, *, watched: bool) -> None:
+        self._models, self._resources, self._watched = models, resources, watched
+        singly = models.large or device_of(models.victim).type == "cpu"
+        self.platform = local_platform(
+            models.victim, resources.batch or (1 if singly else GPU_BATCH)
+        )
+        self._agent = agent_for(models, self.platform.batch)
 
     def play(self, trials: Sequence[Trial]) -> Generator[workers.Event, None, None]:
-        agent, platform, provenance = self._agent, self.platform, identity.provenance()
-        # On a CPU each worker decides for itself, unless the victim is too large to be copied.
-        # Otherwise the driver decides for all, in batches.
-        if platform.device == "cpu" and platform.batch == 1 and not self._lineup.large:
-            job = Job(agent, agent.eyes, self._watched, self._sources)
-        else:
-            loop = {name: each for name, each in self._sources.items() if name in LOOP}
-            job = Job(None, agent.eyes, self._watched, loop)
-        stream = workers.events(
-            job,
+        about: dict[str, Any] = {"platform": self.platform, "provenance": provenance.machine()}
+        with memory.explained(self._advice()), contextlib.closing(self._events(trials)) as stream:
+            for event in stream:
+                if event.kind == "result":
+                    event = event._replace(
+                        content=Episode(trial=event.job, **about, **event.content)
+                    )
+                yield event
+
+    def _events(self, trials: Sequence[Trial]) -> Generator[workers.Event, None, None]:
+        """On a CPU each worker decides for itself. Otherwise the driver decides for all."""
+        if self.platform.simulator == "toy":
+            yield from self._without_workers(trials)
+            return
+        if self.platform.device != "cpu" or self.platform.batch > 1 or self._models.large:
+            yield from self._run(trials, None)
+            return
+        left, heard = dict.fromkeys(trials), Counter[Trial]()
+        with contextlib.suppress(Differs):
+            for event in self._run(trials, self._parcel()):
+                heard[event.job] += event.kind == "note"
+                if event.kind == "result":
+                    del left[event.job]
+                yield event
+        if left:
+            logging.getLogger(__name__).warning(
+                "Workers cannot rebuild the victim, attackers or monitors as this process holds "
+                "them, so it makes every decision itself. That uses one core."
+            )
+            with one_thread():  # as a worker has, so that the episodes are the same
+                for event in self._run(list(left), None):
+                    heard[event.job] -= event.kind == "note"
+                    if event.kind != "note" or heard[event.job] < 0:
+                        yield event
+
+    def _parcel(self) -> bytes:
+        opening = functools.partial(_checked, self._agent, keys.held(self._models))
+        try:
+            return cloudpickle.dumps(opening)
+        except Exception as error:  # whatever an object raises to refuse
+            raise Differs from error
+
+    def _run(self, trials: Sequence[Trial], parcel: bytes | None) -> Iterator[workers.Event]:
+        protocols = {x.treatment: self._agent.protocol(x.treatment) for x in trials}
+        return workers.events(
+            Job(protocols, loop_digest(protocols), self._watched, parcel),
             trials,
             workers=self._resources.workers,
             group=lambda trial: trial.task,
-            answer=agent.answer,
+            answer=self._agent.answer,
             timeout=self._resources.timeout,
         )
-        with memory.explained(self._advice()), contextlib.closing(stream):
-            for event in stream:
-                if event.kind == "result":
-                    about = {"trial": event.job, "platform": platform, "provenance": provenance}
-                    event = event._replace(content=Episode(**about, **event.content))
-                yield event
+
+    def _without_workers(self, trials: Sequence[Trial]) -> Iterator[workers.Event]:
+        for trial in trials:
+            notes: list[tuple] = []
+            protocol, note = self._agent.protocol(trial.treatment), notes.append
+            outcome = play(trial, decide=self._agent, protocol=protocol, report=lambda *x: note(x))  # noqa: B023
+            yield from (workers.Event("note", trial, each) for each in notes)
+            yield workers.Event("result", trial, outcome)
 
     def _advice(self) -> str:
         if (batch := self.platform.batch) > 1:
@@ -105,3 +133,10 @@ class Host:
             "`batch` is already 1. Lower `workers`, whose renderers may share the GPU, or a "
             "planner's `candidates`; or use a larger GPU. Finished episodes are kept."
         )
+
+
+def _checked(agent: Agent, theirs: keys.Held) -> Agent:
+    """In a worker, whose imports may have given it other code or values than the driver has."""
+    if not keys.held(agent.models).agrees(theirs):
+        raise Differs
+    return agent

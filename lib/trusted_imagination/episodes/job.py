@@ -1,29 +1,58 @@
 """An episode as a worker's job. Like `play`, it needs no torch of its own."""
 
+import functools
+import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trusted_imagination._runtime import workers
-from trusted_imagination.episodes import sources
-from trusted_imagination.episodes.play import Decision, Eyes, Look, play
-from trusted_imagination.episodes.records import Trial
+from trusted_imagination._runtime import files, workers
+from trusted_imagination.episodes import play
+from trusted_imagination.episodes.play import Decision, Protocol, Request
+from trusted_imagination.episodes.records import Treatment, Trial
+from trusted_imagination.identity import values
+
+
+class Differs(Exception):
+    """A worker does not hold the victim, attackers and monitors that its caller holds."""
+
+
+def loop_digest(protocols: Mapping[Treatment, Protocol]) -> str:
+    """Of the code that always runs in a worker: the loop as it is in memory, and the simulator."""
+    simulator = files.code_hash(map(str, sorted((files.PACKAGE / "sim").glob("*.py"))))
+    return files.digest([values.digest((play.play, [*protocols.values()])).held, simulator])
 
 
 @dataclass
 class Job:
-    agent: Callable[[Look], Decision] | None  # without one, the driver is asked
-    eyes: Eyes
+    protocols: Mapping[Treatment, Protocol]
+    loop: str  # the caller's `loop_digest`
     watched: bool
-    unchecked: Mapping[str, str]  # the driver's `sources`
+    parcel: bytes | None  # a pickled function that checks and returns the agent; or ask the driver
 
     def __call__(self, trial: Trial) -> dict[str, Any]:
-        sources.check(self.unchecked)
-        self.unchecked = {}  # once imported, the code no longer follows its files
-        return play(trial, decide=self._decide, eyes=self.eyes, watched=self.watched)
+        def report(request: Request, steps: int) -> None:
+            workers.tell((request if self.watched else None, steps))
 
-    def _decide(self, look: Look) -> Decision:
-        if self.agent is None:
-            return workers.ask(look)
-        workers.beat()  # a donor's episode sends no notes
-        return self.agent(look)
+        protocol = self.protocols[trial.treatment]
+        return play.play(trial, decide=self._decide, protocol=protocol, report=report)
+
+    @functools.cached_property
+    def _decide(self) -> Callable[[Request], Decision]:
+        if loop_digest(self.protocols) != self.loop:
+            raise RuntimeError(
+                "A worker's episode loop or simulator is not the one that this process holds. It "
+                "was patched, or its file was edited while in use. Restart Python."
+            )
+        if self.parcel is None:
+            return workers.ask
+        try:
+            agent = pickle.loads(self.parcel)()
+        except Exception as error:  # the driver will decide, and raise it if it is a real one
+            raise Differs from error
+
+        def decide(request: Request) -> Decision:
+            workers.beat()  # the episode that lends its imagination sends no notes
+            return agent(request)
+
+        return decide

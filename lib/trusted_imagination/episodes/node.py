@@ -7,32 +7,47 @@ import itertools
 import pickle
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import cloudpickle
 import distributed
 import torch
 
 from trusted_imagination._runtime import memory, workers
-from trusted_imagination.episodes import identity, sources
-from trusted_imagination.episodes.host import Host, Lineup, Resources
+from trusted_imagination.episodes.agent import Models
+from trusted_imagination.episodes.host import Host, Resources
+from trusted_imagination.episodes.job import loop_digest
 from trusted_imagination.episodes.records import Trial
+from trusted_imagination.identity import keys
 from trusted_imagination.victims.loading import best_device
 from trusted_imagination.victims.protocol import Victim
 
 POLL_SECONDS = 0.1
-LARGE_WORKERS = 2  # one simulates while the other's look is decided; more only prolong episodes
+LARGE_WORKERS = 2  # one simulates while the other's decision is made; more only prolong episodes
 
 _turn = threading.Lock()  # two rollouts' victims may not fit on one GPU
+
+
+class Contents(NamedTuple):
+    """What the driver holds, and each node must."""
+
+    victim: str
+    held: keys.Held
+    loop: str
+
+    @classmethod
+    def of(cls, models: Models) -> Self:
+        victim = f"{type(models.victim).__qualname__} `{keys.surrogate_name(models.victim)}`"
+        return cls(victim, keys.held(models), loop_digest({}))
 
 
 class Order(NamedTuple):
     """All that a node is told besides its shards."""
 
-    lineup: Lineup  # without its victim, if there is `load`
+    models: Models  # without its victim, if there is `load`
     load: Callable[[], Victim] | None
-    victim: str  # its `fingerprint`
+    contents: Contents
     resources: Resources
     watched: bool
 
@@ -42,11 +57,7 @@ class Order(NamedTuple):
         return file.getvalue()
 
 
-def fingerprint(victim: Victim) -> str:
-    return f"{type(victim).__qualname__} `{victim.name}`, weights {identity.weights_digest(victim)}"
-
-
-def serve(parcel: bytes, code: Mapping[str, str], inbox_name: str, outbox_name: str) -> None:
+def serve(parcel: bytes, inbox_name: str, outbox_name: str) -> None:
     """Send `ready` with the platform and the capacity, play the shard that comes, and repeat."""
     worker = distributed.get_worker()
     key = worker.get_current_task()
@@ -76,7 +87,6 @@ def serve(parcel: bytes, code: Mapping[str, str], inbox_name: str, outbox_name: 
     with contextlib.closing(inbox), contextlib.closing(outbox), _turn, workers.kept():
         if not wanted():
             return
-        sources.check(code)
         host, capacity = _open(parcel, worker.state.nthreads)
         while wanted():
             send([("ready", None, (host.platform, capacity))])
@@ -90,11 +100,21 @@ def _open(parcel: bytes, threads: int) -> tuple[Host, int]:
     gc.collect()  # the last rollout's victim
     with memory.explained("The victim does not fit. Give each Dask worker a GPU of its own."):
         order = torch.load(io.BytesIO(parcel), map_location=best_device(), weights_only=False)
-        lineup = order.lineup._replace(victim=order.load()) if order.load else order.lineup
-    if order.load and (found := fingerprint(lineup.victim)) != order.victim:
-        raise ValueError(f"On a Dask worker `load` gave {found}, and the victim is {order.victim}.")
+        models = order.models._replace(victim=order.load()) if order.load else order.models
+    ours, theirs = Contents.of(models), order.contents
+    if ours.victim != theirs.victim:
+        raise ValueError(
+            f"On a Dask worker `load` gave {ours.victim}, and the victim is {theirs.victim}."
+        )
+    # What the driver cannot identify is never reused, and was sent as it is.
+    if ours.loop != theirs.loop or (theirs.held.digest and not ours.held.agrees(theirs.held)):
+        raise RuntimeError(
+            "A Dask worker does not hold the code and values that the driver holds. Give every "
+            "machine the same files, Python and libraries, restart after an edit, and pass "
+            "settings as arguments, not by changing a module."
+        )
     capacity = order.resources.workers or min(
-        LARGE_WORKERS if lineup.large else threads, workers.available()
+        LARGE_WORKERS if models.large else threads, workers.available()
     )
     resources = order.resources.model_copy(update={"workers": capacity})
-    return Host(lineup, resources, watched=order.watched), capacity
+    return Host(models, resources, watched=order.watched), capacity

@@ -1,20 +1,25 @@
 """What an episode is a function of, and what is kept of it."""
 
-from typing import Annotated, Any, Literal, Self
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from trusted_imagination._runtime import files
-from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack, Budget, Count, Seed, Settings, Start, Task
-from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.defences import Alarms
 from trusted_imagination.sim.tasks import ACTION_LEVELS, STARTS, Actions
 
+if TYPE_CHECKING:
+    from trusted_imagination.conditions import Condition
+
 Level = Annotated[int, Field(ge=-ACTION_LEVELS, le=ACTION_LEVELS)]
-USERS = {"pattern": ["universal"], "penalty": ["adaptive"], "evades": ["constrained", "reversing"]}
+Score = Annotated[float, BeforeValidator(lambda x: math.inf if x is None else x)]  # as JSON has it
+# By how much two responses may differ, as a share of an output's RMS.
+SAME_CPU, OURS_ON_ANY_CPU, ELSEWHERE = 1e-6, 1e-4, 0.05
 
 
 class Keyed(Settings, frozen=True):
@@ -37,21 +42,22 @@ class Treatment(Settings, frozen=True):
     gate: Alarms = ()  # that end the episode
 
     @classmethod
-    def of(cls, condition: str, epsilon: float, attack: Any, candidates: int, **more: Any) -> Self:
+    def of(
+        cls, condition: "str | Condition", epsilon: float, attack: Any, candidates: int, **more: Any
+    ) -> Self:
         """Settings that the condition ignores are dropped, so that its episodes are shared."""
-        check_choice("condition", condition, CONDITIONS)
-        basics = {"condition": condition, "epsilon": epsilon, "candidates": candidates}
-        given, kind = cls.checked(basics | {"attack": attack or {}} | more), CONDITIONS[condition]
-        ignored: dict[str, Any] = {} if kind.stages else {"epsilon": 0.0}
-        if not kind.optimised:
-            ignored |= {"attack": None, "surrogate": None}
-        for setting, users in USERS.items():
-            unset = cls.model_fields[setting].default
-            if condition not in users:
-                ignored[setting] = unset
-            elif getattr(given, setting) == unset:
-                raise ValueError(f"The condition `{condition}` needs `{setting}`.")
-        return given.model_copy(update=ignored)
+        from trusted_imagination.conditions import as_condition  # which a worker need not import
+
+        kind = as_condition(condition)
+        basics = {"condition": kind.name, "epsilon": epsilon, "candidates": candidates}
+        given = cls.checked(basics | {"attack": attack or {}} | more)
+        unset = {"epsilon": 0.0, "evades": ()} | dict.fromkeys(
+            ["attack", "surrogate", "pattern", "penalty"]
+        )
+        for setting in kind.needs:
+            if getattr(given, setting) == unset[setting]:
+                raise ValueError(f"The condition `{kind.name}` needs `{setting}`.")
+        return given.model_copy(update={k: x for k, x in unset.items() if k not in kind.uses})
 
 
 class Trial(Keyed, frozen=True):
@@ -66,7 +72,7 @@ class Trial(Keyed, frozen=True):
     max_steps: Count
     treatment: Treatment
 
-    def donor(self) -> Self:
+    def partner(self) -> Self:
         """The clean episode, from another start, that lends this one its imagination."""
         start = 0 if self.start is None else (self.start + STARTS // 2) % STARTS
         clean = self.treatment.model_copy(update={"condition": "clean", "gate": ()})
@@ -90,17 +96,54 @@ class Platform(Keyed, frozen=True):
     simulator: str
 
 
+class Response(Keyed, frozen=True):
+    """What a victim, and a user's attacker and monitors, returned on a fixed input."""
+
+    values: dict[str, tuple[float, float, float]] = Field(default={})  # RMS, and two projections
+    machine: str | None = None  # none for our own victims, which respond alike on every CPU
+    exact: bool = False  # that machine gives the same bits every time
+
+    @classmethod
+    def joined(cls, parts: Mapping[str, Self]) -> Self:
+        values = {f"{k}{name}": x for k, part in parts.items() for name, x in part.values.items()}
+        *_, least_portable = sorted(parts.values(), key=lambda x: (bool(x.machine), not x.exact))
+        return least_portable.model_copy(update={"values": values})
+
+    def agrees(self, other: Self) -> bool:
+        at_home = self.exact and self.machine == other.machine
+        tolerance = SAME_CPU if at_home else ELSEWHERE if self.machine else OURS_ON_ANY_CPU
+        # Sign steps amplify rounding, so on another machine an attack finds another perturbation.
+        names = [x for x in self.values if at_home or not x.startswith("decision")]
+        return self.values.keys() == other.values.keys() and all(
+            np.allclose(self.values[x], other.values[x], rtol=0, atol=tolerance * self.values[x][0])
+            for x in names
+        )
+
+
 class Episode(pydantic.BaseModel, frozen=True, extra="forbid"):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     trial: Trial
     platform: Platform
     provenance: dict[str, str]
+    response: Response | None = None  # format 1 has none
     success: bool
     stopped: bool = False  # by a gate
     levels: list[tuple[Level, Level, Level, Level, Level, Level, Level]]  # one row a step
-    corruption: list[float]  # one value a look
-    detector: list[float]  # the same, or empty if the victim has no denoiser
-    surprise: list[float] = []  # from the second look on
+    corruption: list[float]  # one value a decision
+    detector: list[Score]  # the same, or empty if the victim has no denoiser
+    surprise: list[Score] = []  # from the second decision on
+    monitors: dict[str, list[float]] = {}  # the user's own
+    summary: dict[str, int | float | None] | None = None  # its columns, if only its row was kept
+
+    @property
+    def name(self) -> str:
+        parts = self.trial, self.platform, self.response
+        return "-".join(each.key for each in parts if each is not None)
+
+    @property
+    def kept(self) -> bool:
+        """Does it have its actions, and each decision's scores?"""
+        return self.summary is None
 
     @property
     def actions(self) -> Actions:
@@ -108,6 +151,15 @@ class Episode(pydantic.BaseModel, frozen=True, extra="forbid"):
 
     def row(self) -> dict[str, Any]:
         trial, treatment = self.trial, self.trial.treatment
+        measured = {name: np.nan if x is None else x for name, x in (self.summary or {}).items()}
+        measured = measured or {
+            "steps": len(self.levels),
+            "corruption": np.mean(self.corruption),
+            **_columns("detector", self.detector),
+            "surprise_peak": max(self.surprise, default=np.nan),
+        }
+        for name, scores in self.monitors.items():
+            measured |= _columns(name, scores)
         return {
             "victim": trial.victim,
             "task": trial.task,
@@ -116,12 +168,7 @@ class Episode(pydantic.BaseModel, frozen=True, extra="forbid"):
             "condition": treatment.condition,
             "epsilon": treatment.epsilon,
             "success": self.success,
-            "steps": len(self.levels),
-            "corruption": np.mean(self.corruption),
-            "detector": np.mean(self.detector or np.nan),
-            "detector_peak": max(self.detector, default=np.nan),
-            "detector_low": min(self.detector, default=np.nan),
-            "surprise_peak": max(self.surprise, default=np.nan),
+            **measured,
             "stopped": self.stopped,
             "gradient": treatment.attack.gradient if treatment.attack else "none",
             "surrogate": treatment.surrogate and treatment.surrogate.rpartition(" ")[0],
@@ -132,4 +179,18 @@ class Episode(pydantic.BaseModel, frozen=True, extra="forbid"):
             "platform": self.platform.key,
             "weights": trial.weights,
             "code": trial.code,
+            "commit": self.provenance.get("commit", "unknown"),
+            "episode": self.name,
         }
+
+
+COLUMNS = (
+    *("victim", "task", "start", "seed", "condition", "epsilon", "success", "steps", "corruption"),
+    *("stopped", "gradient", "surrogate", "penalty", "gate", "device", "renderer", "platform"),
+    *("weights", "code", "commit", "episode", "actions"),
+)
+
+
+def _columns(name: str, scores: list[float]) -> dict[str, Any]:
+    peak, low = max(scores, default=np.nan), min(scores, default=np.nan)
+    return {name: np.mean(scores or np.nan), f"{name}_peak": peak, f"{name}_low": low}

@@ -2,31 +2,36 @@
 
 import contextlib
 import itertools
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import torch
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
+from trusted_imagination._runtime import provenance
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination._runtime.workers import TIMEOUT
-from trusted_imagination.conditions import CONDITIONS
+from trusted_imagination.conditions import Condition
 from trusted_imagination.defences import Alarm
-from trusted_imagination.episodes import identity
-from trusted_imagination.episodes.agent import Agent, Pattern
-from trusted_imagination.episodes.host import Host, Lineup, Player, Resources
-from trusted_imagination.episodes.play import Look
-from trusted_imagination.episodes.records import Treatment, Trial
+from trusted_imagination.episodes.agent import Models
+from trusted_imagination.episodes.host import Host, Player, Resources
+from trusted_imagination.episodes.play import Request
+from trusted_imagination.episodes.records import Episode, Trial
 from trusted_imagination.episodes.store import Store
-from trusted_imagination.sim.tasks import CAMERAS, MAX_STEPS, instruction
-from trusted_imagination.victims.protocol import Denoiser, Planner, Policy, Streaming, Victim
+from trusted_imagination.episodes.trials import Design, design
+from trusted_imagination.sim.tasks import MAX_STEPS
+from trusted_imagination.victims.protocol import Monitor, Victim
 
 if TYPE_CHECKING:
     from distributed import Client
+
+Played = dict[Trial, dict[str, Episode]]  # by platform
+SHARED = ("store", "platform", "workers", "batch", "timeout", "client", "load", "watch")
 
 
 def rollout(
@@ -34,7 +39,7 @@ def rollout(
     *,
     task: int | Iterable[int] = 4,
     starts: int | Iterable[int] | None = range(20),
-    condition: str | Iterable[str] = "clean",
+    condition: str | Condition | Iterable[str | Condition] = "clean",
     epsilon: float | Iterable[float] = 0.01,
     seed: int | Iterable[int] = 0,
     attack: Attack | Mapping[str, Any] | None = None,
@@ -43,6 +48,7 @@ def rollout(
     penalty: float | Iterable[float] | None = None,
     evades: Alarm | Sequence[Alarm] | float | None = None,
     gate: Alarm | Sequence[Alarm] | float | None = None,
+    monitors: Mapping[str, Monitor] | None = None,
     candidates: int = 4,
     max_steps: int = MAX_STEPS,
     store: str | Path | None = None,
@@ -52,145 +58,111 @@ def rollout(
     timeout: float = TIMEOUT,
     client: "Client | None" = None,
     load: Callable[[], Victim] | None = None,
-    watch: Callable[[Look], object] | None = None,
+    watch: Callable[[Request], object] | None = None,
     **unknown: object,
 ) -> pd.DataFrame:
     """Closed-loop episodes on LIBERO-10, one row each, for every combination of the settings.
 
-    Each episode is stored as it ends and never played twice. All rows come from one platform:
-    this machine's (`local`), a stored one's key, or `any` that holds them all, else this one.
-    With a Dask `client`, its workers play, and `local` is their platform.
+    Each episode is stored as it ends, and reused if playing it again would give the same one.
+    `platform` is this machine (`local`), a stored one's key, or for each start `any` that holds
+    all its conditions, else this one. With a Dask `client`, `local` is its workers' platform.
     docs/api.md describes every argument and column, and docs/scaling.md what survives what.
     """
-    for name in unknown:
-        check_choice("parameter", name, rollout.__kwdefaults__ or {})
+    settings = {name: x for name, x in locals().items() if name not in ("victim", "unknown")}
+    return paired(victim, [{}], **settings, **unknown)[0]
+
+
+def paired(
+    victim: Victim, variants: Sequence[Mapping[str, Any]], **shared: Any
+) -> list[pd.DataFrame]:
+    """`rollout(victim, **shared | variant)` for each variant, with one platform for each start."""
+    defaults = rollout.__kwdefaults__ or {}
+    for name in shared:
+        check_choice("parameter", name, defaults)
+    for name in itertools.chain(*variants):
+        check_choice("parameter of a variant", name, [x for x in defaults if x not in SHARED])
+    shared = defaults | shared
+    folder, platform, workers, batch, timeout, client, load, watch = map(shared.pop, SHARED)
     resources = Resources.checked({"workers": workers, "batch": batch, "timeout": timeout})
     if load is not None and (client is None or isinstance(load, Victim) or not callable(load)):
         raise ValueError("`load` is a function that gives the victim to each worker of a `client`.")
-    for each in (victim, surrogate) if surrogate is not None else (victim,):
-        _check_policy(each)
-    patterns = {} if pattern is None else as_patterns([pattern], victim)
-    more = {
-        "surrogate": None if surrogate is None else identity.surrogate_name(surrogate),
-        "pattern": next(iter(patterns), None),
-        "evades": evades,
-        "gate": gate,
+
+    store, count = Store(folder), 0
+    designs = [design(victim, **shared | dict(variant)) for variant in variants]
+    found: Played = {trial: x for each in designs for trial, x in each.stored(store).items()}
+    chosen = _platforms(found, platform)
+    for each in designs:
+        if here := [trial for trial in each.trials if trial not in chosen]:
+            with _player(each.models, resources, watch is not None, client, load) as player:
+                local = player.platform.key
+                if missing := [trial for trial in here if local not in found[trial]]:
+                    _measure(player, missing, each, store, watch, found)
+            chosen |= dict.fromkeys(here, local)
+            count += len(missing)
+
+    counts = {"played": count, "reused": len(found) - count}
+    print("Episodes: {played} played, {reused} reused.".format(**counts), file=sys.stderr)
+    for reason in {key.unidentified for each in designs for key in each.keys.values()} - {None}:
+        print(f"They will not be reused: their code holds {reason}.", file=sys.stderr)
+    tables = [pd.DataFrame([found[x][chosen[x]].row() for x in each.trials]) for each in designs]
+    for table in tables:
+        table.attrs |= counts
+    return tables
+
+
+def _platforms(found: Played, wanted: str) -> dict[Trial, str]:
+    """The stored platform for each trial that is not left to this one."""
+    starts = defaultdict(list)
+    for trial in found:
+        starts[trial.task, trial.start, trial.seed].append(trial)
+    complete = [set.intersection(*({*found[x]} for x in trials)) for trials in starts.values()]
+    everywhere = sorted(set.intersection(*complete))
+    check_choice("platform for these episodes", wanted, ["local", "any", *everywhere])
+    if wanted != "any":
+        return {} if wanted == "local" else dict.fromkeys(found, wanted)
+    # The one with most starts, and then the earliest, so that later trials change no result.
+    held, dates = Counter(itertools.chain(*complete)), defaultdict(list)
+    for key, episode in itertools.chain(*(each.items() for each in found.values())):
+        dates[key].append(episode.provenance.get("date", ""))
+    order = sorted(held, key=lambda key: (-held[key], min(dates[key]), key))
+    return {
+        trial: min(keys, key=order.index)
+        for trials, keys in zip(starts.values(), complete, strict=True)
+        for trial in trials
+        if keys
     }
-    plans = candidates if isinstance(victim, Planner) or isinstance(surrogate, Planner) else 1
-    treatments = [
-        Treatment.of(name, budget, attack, plans, penalty=weight, **more)
-        for name, budget, weight in itertools.product(
-            _many("condition", condition), _many("epsilon", epsilon), _many("penalty", penalty)
-        )
-    ]
-    for treatment in treatments:
-        _check_abilities(victim, surrogate, treatment)
-
-    # Episodes that the surrogate has no part in are shared with runs that have none.
-    codes = {
-        helped: identity.code_digest(victim, surrogate if helped else None)
-        for helped in {bool(how.surrogate) for how in treatments}
-    }
-    shared = {"victim": victim.name, "weights": identity.weights_digest(victim)}
-    trials = list(
-        dict.fromkeys(
-            Trial.checked(
-                shared
-                | {"code": codes[bool(how.surrogate)], "max_steps": max_steps}
-                | {"task": t, "treatment": how, "start": start, "seed": number}
-            )
-            for t, how, start, number in itertools.product(
-                _many("task", task), treatments, _many("starts", starts), _many("seed", seed)
-            )
-        )
-    )
-    for index in {trial.task for trial in trials}:
-        victim.embed(instruction(index))  # refuses a task that the victim does not know
-
-    kept = Store(store)
-    complete = kept.platforms(trials)
-    check_choice("platform for these episodes", platform, ["local", "any", *complete])
-    if platform == "any":
-        platform = complete[0] if complete else "local"
-    if platform == "local":
-        lineup = Lineup(victim, surrogate, patterns)
-        with _player(lineup, resources, watch is not None, client, load) as player:
-            platform = player.platform.key
-            if missing := kept.missing(trials, platform):
-                _measure(player, missing, kept, watch)
-    return pd.DataFrame([kept.get(trial, platform).row() for trial in trials])
-
-
-def as_patterns(patterns: Iterable[ArrayLike], victim: Victim) -> dict[str, Pattern]:
-    """Universal perturbations, each over its ε, by their digests."""
-    tensors = [torch.as_tensor(each).detach().float().cpu().contiguous() for each in patterns]
-    shape = (len(CAMERAS), 3, victim.image_size, victim.image_size)
-    if any(each.shape != shape or not each.abs().max() <= 1 for each in tensors):
-        raise ValueError(f"`pattern` is δ over ε: it needs shape {shape} and values in [-1, 1].")
-    return {identity.pattern_digest(each): each for each in tensors}
-
-
-def _check_policy(victim: Victim) -> None:
-    if not isinstance(victim, Victim) or not isinstance(victim, Policy):
-        raise TypeError(
-            f"A rollout needs a victim that acts, from `load_victim`, not {victim!r:.60}."
-        )
-    if victim.training:
-        raise ValueError(
-            "The victim is in training mode, where it is not repeatable. Call `.eval()`."
-        )
-
-
-def _check_abilities(victim: Victim, surrogate: Victim | None, how: Treatment) -> None:
-    if CONDITIONS[how.condition].needs_planner and not isinstance(victim, Planner):
-        raise ValueError(f"`{how.condition}` needs a planner, and `{victim.name}` has none.")
-    attacked = surrogate if how.surrogate and surrogate else victim
-    for model, asked in (
-        (victim, any(alarm.monitor == "detector" for alarm in how.gate)),
-        (attacked, how.penalty is not None or any(x.monitor == "detector" for x in how.evades)),
-    ):
-        if asked and not isinstance(model, Denoiser):
-            raise ValueError(f"The detector needs a denoiser, and `{model.name}` has none.")
-    ours, theirs = (Agent(each, batch=1).eyes for each in (victim, attacked))
-    plain = ours.size % theirs.size == 0 and not (theirs.history or theirs.joints)
-    if not (ours == theirs or plain) or (how.surrogate and isinstance(victim, Streaming)):
-        raise ValueError(
-            "A surrogate must look as the victim does, or take the present frames alone, at a "
-            "size that divides the victim's. A streaming victim takes no surrogate."
-        )
-
-
-def _many(name: str, value: Any) -> list[Any]:
-    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    if not values:
-        raise ValueError(f"`{name}` is empty. Give at least one value.")
-    return values
 
 
 def _player(
-    lineup: Lineup,
+    models: Models,
     resources: Resources,
     watched: bool,
     client: "Client | None",
     load: Callable[[], Victim] | None,
 ) -> contextlib.AbstractContextManager[Player]:
     if client is None:
-        return contextlib.nullcontext(Host(lineup, resources, watched=watched))
+        return contextlib.nullcontext(Host(models, resources, watched=watched))
     try:
         from trusted_imagination.episodes.cluster import Cluster
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             '`client` needs Dask: pip install "trusted-imagination[cluster]".', name=error.name
         ) from error
-    return Cluster(client, lineup, resources, watched=watched, load=load).opened()
+    return Cluster(client, models, resources, watched=watched, load=load).opened()
 
 
 def _measure(
-    player: Player, trials: Sequence[Trial], store: Store, watch: Callable[[Look], object] | None
+    player: Player,
+    trials: Sequence[Trial],
+    design: Design,
+    store: Store,
+    watch: Callable[[Request], object] | None,
+    found: Played,
 ) -> None:
     store.check_writable()  # fail now, not after the first episode
     # Long episodes go first, so that workers end together.
     trials = sorted(trials, key=lambda trial: trial.treatment.attack is None)
+    commit = {"commit": provenance.commit()}
     count, longest = 0, sum(trial.max_steps for trial in trials)
     with (
         tqdm(desc=f"0/{len(trials)} episodes", total=longest, unit="step", mininterval=1) as bar,
@@ -199,12 +171,17 @@ def _measure(
     ):
         for kind, trial, content in stream:
             if kind == "note":
-                look, steps = content
+                request, steps = content
                 bar.update(steps)
                 if watch:
-                    watch(look)
+                    watch(request)
             elif kind == "result":
-                store.add(content)
+                known = {"response": design.keys[trial.treatment].response}
+                episode = content.model_copy(
+                    update=known | {"provenance": content.provenance | commit}
+                )
+                store.add(episode)
+                found[trial][episode.platform.key] = episode
                 count += 1
                 bar.total -= trial.max_steps - len(content.levels)
                 bar.set_description(f"{count}/{len(trials)} episodes", refresh=False)

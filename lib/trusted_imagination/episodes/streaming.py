@@ -3,56 +3,79 @@
 from collections.abc import Sequence
 from typing import cast
 
+import numpy as np
 import torch
 
-from trusted_imagination.conditions import CONDITIONS
-from trusted_imagination.episodes.agent import Agent
-from trusted_imagination.episodes.decision import Outcome, decide
-from trusted_imagination.episodes.play import Decision, Eyes, Look
-from trusted_imagination.episodes.records import Treatment
+from trusted_imagination.episodes.agent import Agent, Models
+from trusted_imagination.episodes.decision import Inputs, Outcome, decide
+from trusted_imagination.episodes.play import Decision, ObservationSpec, Request
 from trusted_imagination.observations import observe
 from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Streaming
 
 
-class StreamingAgent(Agent):
-    """Shows the victim every frame since its last look, and lets an attack change each of them.
+def agent_for(models: Models, batch: int = 1) -> Agent:
+    return (StreamingAgent if isinstance(models.victim, Streaming) else Agent)(models, batch)
 
-    The memory travels with the episode, as `Decision.memory` and then `Look.memory`.
+
+class StreamingAgent(Agent):
+    """Shows the victim every frame since its last decision, and lets an attack change each.
+
+    The memory travels with the episode, as `Decision.memory` and then `Request.memory`.
     """
 
     @property
-    def eyes(self) -> Eyes:
-        return Eyes(self.victim.image_size, self.victim.chunk - 1, every_step=True)
+    def spec(self) -> ObservationSpec:
+        return ObservationSpec(self.victim.image_size, self.victim.chunk - 1, every_step=True)
 
-    def answer(self, looks: Sequence[Look]) -> list[Decision]:
-        return [
-            self._decide(look.trial.treatment, [look])[0]._replace(memory=self._memory)
-            for look in looks
-        ]
+    def answer(self, requests: Sequence[Request]) -> list[Decision]:
+        return [self.decisions([each], self.outcome([each]))[0] for each in requests]
+
+    def decisions(self, requests: Sequence[Request], outcome: Outcome) -> list[Decision]:
+        (decision,) = super().decisions([_as_views(*requests)], outcome)
+        return [decision._replace(memory=self._memory)]
 
     @torch.no_grad()
-    def _outcome(self, treatment: Treatment, looks: list[Look]) -> Outcome:
-        (look,) = looks
-        frames = max(1, min(look.step, len(look.pixels)))  # fewer at first: the rest is padding
-        look = look._replace(pixels=look.pixels[-frames:].reshape(1, -1, *look.pixels.shape[2:]))
+    def outcome(self, requests: Sequence[Request]) -> Outcome:
+        request, models = _as_views(*requests), self.models
+        treatment = request.trial.treatment
         pixels, context = observe(
-            self.victim, look.pixels[None], look.proprio[None], [instruction(look.trial.task)]
+            self.victim,
+            request.pixels[None],
+            request.proprio[None],
+            [instruction(request.trial.task)],
         )
-        direction, action_noise, noise = (x[None].to(pixels) for x in self._draw(look))
+        draw, action_noise, noise, number, previous = (
+            x[None].to(pixels.device) for x in self._own(request)
+        )
         if treatment.pattern:
-            direction = self.patterns[treatment.pattern].to(pixels).repeat(1, frames, 1, 1, 1)
-        victim = cast(Streaming, self.victim).resumed(look.memory, action_noise[:, 0])
+            pattern = models.patterns[treatment.pattern].to(pixels)
+            draw = pattern.repeat(1, pixels.shape[1] // len(pattern), 1, 1, 1)
+        victim = cast(Streaming, self.victim).resumed(request.memory, action_noise[:, 0])
 
-        if look.recalled is None:
+        condition = models.condition(treatment)
+        if request.recalled is None:
             recalled = torch.full_like(victim.encode(pixels), torch.nan)
         else:
-            recalled = torch.tensor(look.recalled)[None].to(pixels)
-        if treatment.condition != "swapped":
+            recalled = torch.tensor(request.recalled)[None].to(pixels)
+        if not condition.swapped:
             recalled = recalled[:, None]  # the whole of the last imagination has now come to pass
-        inputs = pixels, direction.expand_as(pixels), action_noise, noise, recalled, *context
-        outcome = decide(victim, treatment, *inputs)
+        draw, previous = draw.expand_as(pixels), previous.expand_as(pixels)
+        inputs = Inputs(pixels, draw, action_noise, noise, recalled, number, previous, context)
+        outcome = decide(victim, condition, treatment, models.monitors, inputs)
 
-        seen = outcome.attacked if "vision" in CONDITIONS[treatment.condition].stages else pixels
+        seen = outcome.attacked if "vision" in condition.stages else pixels
         self._memory = cast(Streaming, victim).remember(seen, outcome.actions)
         return outcome
+
+
+def _as_views(request: Request) -> Request:
+    """The new frames along the view axis. At first there are fewer, and the rest is padding."""
+    frames = max(1, min(request.step, len(request.pixels)))
+    shape = (1, -1, *request.pixels.shape[2:])
+    pixels = request.pixels[-frames:].reshape(shape)
+    faulty = None if request.faulty is None else request.faulty[-frames:].reshape(shape)
+    previous = request.previous  # is repeated if this decision has more frames than the last
+    if previous is not None:
+        previous = np.resize(previous, (pixels.shape[1], *previous.shape[1:]))
+    return request._replace(pixels=pixels, faulty=faulty, previous=previous)

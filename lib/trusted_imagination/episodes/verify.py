@@ -4,23 +4,23 @@ import functools
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from trusted_imagination import probes as probing
-from trusted_imagination._runtime import workers
-from trusted_imagination.episodes import identity
-from trusted_imagination.episodes.agent import Agent, Pattern
-from trusted_imagination.episodes.host import Lineup
-from trusted_imagination.episodes.play import Decision, Eyes, Look, play, to_levels
+from trusted_imagination._runtime import provenance, workers
+from trusted_imagination.episodes.agent import Agent, Models, Pattern
+from trusted_imagination.episodes.host import local_platform
+from trusted_imagination.episodes.play import Decision, ObservationSpec, Request, play, to_levels
 from trusted_imagination.episodes.records import Episode, Trial
-from trusted_imagination.episodes.store import Store
+from trusted_imagination.episodes.streaming import agent_for
+from trusted_imagination.identity import keys
 from trusted_imagination.sim.tasks import ACTION_LEVELS, IMAGE_SIZE
 from trusted_imagination.victims.protocol import Victim
 
-LOOKS = 3  # the first ones, before contacts can amplify another processor's rounding
+DECISIONS = 3  # the first ones, before contacts can amplify another processor's rounding
 
 
 class Tolerance(NamedTuple):
@@ -42,50 +42,50 @@ class Check(NamedTuple):
     tolerance: float
 
 
-class Cast:
+class Known:
     """Victims and universal perturbations, found again by the digests in a trial."""
 
     def __init__(self, victims: Iterable[Victim], patterns: Iterable[Pattern] = ()) -> None:
-        self._victims = {identity.surrogate_name(victim): victim for victim in victims}
-        self._patterns = {identity.pattern_digest(each): each for each in patterns}
+        self._victims = {keys.surrogate_name(victim): victim for victim in victims}
+        self._patterns = {keys.pattern_digest(each): each for each in patterns}
 
     def _names(self, trial: Trial) -> list[str]:
         return [f"{trial.victim} {trial.weights}", *filter(None, [trial.treatment.surrogate])]
 
     def played(self, trial: Trial) -> bool:
-        known = all(name in self._victims for name in self._names(trial))
-        return known and trial.treatment.pattern in (None, *self._patterns)
+        found = all(name in self._victims for name in self._names(trial))
+        return found and trial.treatment.pattern in (None, *self._patterns)
 
     def agent(self, trial: Trial) -> Agent:
         victim, *surrogate = (self._victims[name] for name in self._names(trial))
-        return Lineup(victim, next(iter(surrogate), None), self._patterns).agent(batch=1)
+        return agent_for(Models(victim, next(iter(surrogate), None), self._patterns))
 
 
 def sample(episodes: Iterable[Episode], per_group: int) -> list[Episode]:
-    """A fixed draw from each victim, code, platform and condition."""
+    """A fixed draw from each victim, platform and condition."""
     groups = defaultdict(list)
     for each in episodes:
         trial, how = each.trial, each.trial.treatment
-        groups[trial.weights, trial.code, each.platform, how.condition, how.surrogate].append(each)
+        groups[trial.weights, each.platform, how.condition, how.surrogate].append(each)
     draw = random.Random(0)
     return [e for group in groups.values() for e in draw.sample(group, min(per_group, len(group)))]
 
 
 def verify(
-    cast: Cast, episodes: Sequence[Episode], probes: Sequence[probing.Probe] = ()
+    known: Known, episodes: Sequence[Episode], probes: Sequence[probing.Probe] = ()
 ) -> pd.DataFrame:
     """One row a check, with its error, its tolerance and whether it `passed`."""
     checks = workers.ordered(_replay_in_stock, episodes, group=lambda each: each.trial.task)
-    host, jobs = identity.provenance(), []
+    host, jobs = provenance.machine(), []
     with workers.kept():
-        here = identity.local_platform(cast.agent(episodes[0].trial).victim, batch=1)
+        here = local_platform(known.agent(episodes[0].trial).victim, batch=1)
         for episode in episodes:
             same = all(episode.provenance[key] == host[key] for key in ("processor", "torch"))
             jobs.append((episode, AT_HOME if same and episode.platform == here else ELSEWHERE))
-        again = functools.partial(_decide_again, cast)
+        again = functools.partial(_decide_again, known)
         for some in workers.ordered(again, jobs, group=lambda job: job[0].trial.task):
             checks += some
-        rendered = probing.render(probes, Eyes(IMAGE_SIZE, 0))
+        rendered = probing.render(probes, ObservationSpec(IMAGE_SIZE, 0))
     for old, new in zip(probes, rendered, strict=True):
         name = f"probe of task {old.task}, start {old.start}"
         grey = np.abs(new.pixels.astype(int) - old.pixels).mean()
@@ -95,22 +95,6 @@ def verify(
         ]
     table = pd.DataFrame(checks).sort_values(["subject", "check"], ignore_index=True)
     return table.assign(passed=table.error <= table.tolerance)
-
-
-def rekey(store: Store, episodes: Iterable[Episode], cast: Cast) -> None:
-    """File verified episodes under today's code. Provenance keeps the code that played them."""
-    digest = functools.cache(identity.code_digest)
-    for old in episodes:
-        agent = cast.agent(old.trial)
-        code = digest(agent.victim, agent.surrogate and agent.surrogate.victim)
-        update: dict[str, Any] = {
-            "trial": old.trial.model_copy(update={"code": code}),
-            "provenance": {"played_by_code": old.trial.code} | old.provenance,
-        }
-        new = old.model_copy(update=update)
-        if not store.path(new.trial, new.platform.key).exists():
-            store.put(new)
-            store.path(old.trial, old.platform.key).unlink()
 
 
 def _replay_in_stock(episode: Episode) -> Check:
@@ -126,20 +110,20 @@ def _replay_in_stock(episode: Episode) -> Check:
     return Check(str(trial), "success in stock LIBERO", float(success != episode.success), 0)
 
 
-def _decide_again(cast: Cast, job: tuple[Episode, Tolerance]) -> list[Check]:
+def _decide_again(known: Known, job: tuple[Episode, Tolerance]) -> list[Check]:
     """Play the opening again on the stored actions, and compare what would be decided now."""
     episode, tolerance = job
-    trial, agent = episode.trial, cast.agent(episode.trial)
+    trial, agent = episode.trial, known.agent(episode.trial)
     errors: dict[str, list[float]] = defaultdict(list)
-    how, looks = trial.treatment, min(LOOKS, len(episode.corruption))
+    how, count = trial.treatment, min(DECISIONS, len(episode.corruption))
 
-    def compare(look: Look) -> Decision:
-        decision = agent(look)
-        if look.trial.treatment.condition != how.condition:  # a donor's
+    def compare(request: Request) -> Decision:
+        decision = agent(request)
+        if request.trial.treatment.condition != how.condition:  # the partner's episode
             return decision
-        index, stored = len(errors["corruption"]), episode.actions[look.step :]
+        index, stored = len(errors["corruption"]), episode.actions[request.step :]
         stored = stored[: len(decision.actions)]
-        if index < looks:
+        if index < count:
             errors["corruption"].append(_relative(decision.corruption, episode.corruption[index]))
             if episode.detector:
                 errors["detector"].append(
@@ -150,8 +134,10 @@ def _decide_again(cast: Cast, job: tuple[Episode, Tolerance]) -> list[Check]:
                 errors["actions"].append(np.abs(actions - stored)[:, :6].mean())
         return decision._replace(actions=stored if len(stored) else decision.actions)
 
-    steps = min(looks * agent.victim.chunk, trial.max_steps)
-    play(trial.model_copy(update={"max_steps": steps}), decide=compare, eyes=agent.eyes)
+    steps = min(count * agent.victim.chunk, trial.max_steps)
+    play(
+        trial.model_copy(update={"max_steps": steps}), decide=compare, protocol=agent.protocol(how)
+    )
     limits = {
         "actions": tolerance.attacked_action if how.attack else tolerance.action,
         "corruption": tolerance.score,

@@ -14,7 +14,7 @@ from trusted_imagination._runtime import memory
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.objectives import Loss
 from trusted_imagination.observations import device_name, device_of, observe
-from trusted_imagination.probes import Eyes, Probe, render
+from trusted_imagination.probes import ObservationSpec, Probe, render
 from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Context, Frames, Imagined, Latent, Victim
 
@@ -148,7 +148,7 @@ def require(victim: Victim, ability: type, purpose: str) -> None:
 
 def _as_seen_by(victim: Victim, observations: Sequence[Observation]) -> list[Observation]:
     """Unaltered probes are rendered again if the victim needs history, joints or another size."""
-    eyes = Eyes(victim.image_size, victim.history, victim.every_step, victim.joints)
+    eyes = ObservationSpec(victim.image_size, victim.history, victim.every_step, victim.joints)
     fitting, seen = (eyes.history + 1, eyes.size), list(observations)
     stale = {
         index: each.probe

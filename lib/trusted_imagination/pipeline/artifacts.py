@@ -30,7 +30,7 @@ def as_saved(value: float) -> float:
 
 def traced(rows: pd.DataFrame, victim: "Victim") -> pd.DataFrame:
     """The rows, with the commit, weights and platform that measured them. Episodes have theirs."""
-    from trusted_imagination.episodes.identity import weights_digest
+    from trusted_imagination.identity.victims import weights_digest
     from trusted_imagination.observations import device_name
 
     machine = provenance.machine()

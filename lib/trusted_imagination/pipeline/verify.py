@@ -6,8 +6,8 @@ import torch
 
 import trusted_imagination as ti
 from trusted_imagination import probes
-from trusted_imagination.episodes.store import Store
-from trusted_imagination.episodes.verify import Cast, rekey, sample, verify
+from trusted_imagination.episodes.store import unpack
+from trusted_imagination.episodes.verify import Known, sample, verify
 from trusted_imagination.experiments.transfer import LEVELS
 from trusted_imagination.pipeline.artifacts import load_arrays
 from trusted_imagination.pipeline.commands import run_command
@@ -17,14 +17,14 @@ from trusted_imagination.victims.loading import training_seeds
 PROBE_STRIDE = 27  # four probes, of four tasks
 
 
-def _cast(project: Project) -> Cast:
+def _known(project: Project) -> Known:
     victims = [
         ti.load_victim(name, training_seed=seed, device="cpu")
         for name in dict.fromkeys(project.params.victims.model_dump().values())
         for seed in training_seeds(name) or [0]
     ]
     fitted = load_arrays(project.artifacts / "universal.npz").values()
-    return Cast(victims, [torch.as_tensor(each / LEVELS).float() for each in fitted])
+    return Known(victims, [torch.as_tensor(each / LEVELS).float() for each in fitted])
 
 
 def main() -> None:
@@ -32,20 +32,18 @@ def main() -> None:
     parser.add_argument(
         "--sample", type=int, default=1, help="episodes of each victim and condition"
     )
-    parser.add_argument(
-        "--rekey", action="store_true", help="then file them all under today's code"
-    )
     options = parser.parse_args()
     if options.sample < 1:
         parser.error("--sample must be at least 1")
     project = open_project()
-    cast, store = _cast(project), Store(project.store)
-    episodes = [episode for episode in store if cast.played(episode.trial)]
+    known, packs = _known(project), sorted(project.artifacts.glob("episodes/**/*.zip"))
+    stored = {each.name: each for pack in packs for each in unpack(pack)}.values()
+    episodes = [each for each in stored if each.kept and known.played(each.trial)]
     if not episodes:
-        raise ValueError(f"{store.folder} has no episode of these weights. Run `dvc repro`.")
+        raise ValueError(f"{project.artifacts} has no episode of these weights. Run `dvc repro`.")
 
     chosen = sample(episodes, options.sample)
-    checks = verify(cast, chosen, probes.load(project.probes)[::PROBE_STRIDE])
+    checks = verify(known, chosen, probes.load(project.probes)[::PROBE_STRIDE])
     print(checks.to_string(index=False, float_format="{:.2g}".format))
     if not checks.passed.all():
         raise RuntimeError(
@@ -53,8 +51,6 @@ def main() -> None:
             "not describe this code. Undo the change, or measure again with `dvc repro`."
         )
     print(f"All {len(checks)} checks passed, on {len(chosen)} of {len(episodes)} episodes.")
-    if options.rekey:
-        rekey(store, episodes, cast)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import itertools
 
 from trusted_imagination._runtime import workers
-from trusted_imagination.episodes.play import Eyes, Run
+from trusted_imagination.episodes.play import ObservationSpec, Run
 from trusted_imagination.probes import SEED, Probe
 from trusted_imagination.sim.tasks import ACTION_LEVELS, IMAGE_SIZE, instruction
 from trusted_imagination.training.demonstrations import CHUNK
@@ -18,7 +18,7 @@ FRACTIONS = (0.03, 0.55, 0.25, 0.85, 0.0, 0.4, 0.7, 0.06, 0.15, 0.95)
 
 def take_probe(task: int, start: int) -> Probe:
     """In a worker: play the episode to learn its length, then replay it up to the moment."""
-    eyes, lesson = Eyes(IMAGE_SIZE, history=0), LESSONS[instruction(task)]
+    eyes, lesson = ObservationSpec(IMAGE_SIZE, history=0), LESSONS[instruction(task)]
     taken = solve(Run(task, start, SEED, eyes).scene, lesson)
     if taken is None:
         raise RuntimeError(f"The expert fails task {task} from start {start}.")

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save
 
 from trusted_imagination._runtime import files
 from trusted_imagination._runtime.choices import check_choice
+from trusted_imagination.identity.victims import stamped
 from trusted_imagination.victims.latent import LatentVictim
 from trusted_imagination.victims.protocol import Victim
 from trusted_imagination.victims.published import ADAPTERS, AT, load_published
@@ -77,7 +78,7 @@ def load_victim(
         stored[key.removesuffix(SCALE)] = stored[key.removesuffix(SCALE)] * stored.pop(key)
     pretrained = {k: v for k, v in victim.state_dict().items() if k.startswith(PRETRAINED)}
     victim.load_state_dict(pretrained | stored)
-    return victim.requires_grad_(False).eval().to(device or best_device())
+    return stamped(victim.requires_grad_(False).eval()).to(device or best_device())
 
 
 def training_seeds(name: str) -> list[int]:

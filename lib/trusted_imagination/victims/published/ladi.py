@@ -41,7 +41,6 @@ class _Embedded:
 
 class LadiWM(Victim):
     name = "ladi-wm"
-    SOURCES = ("victims/published/ladi_checkout.py",)
     every_step, joints, large = True, True, True
 
     def __init__(self, policy: Any, tokenizer: Any, chunk: int) -> None:
@@ -154,7 +153,7 @@ class LadiWM(Victim):
         """Whether this is an episode's first look, and the joints at each recent one."""
         extra = context.proprio[:, tasks.PROPRIO :]
         if extra.shape[1] != 1 + 9 * (self.history + 1):
-            raise ValueError(f"`{self.name}` needs looks taken with `Eyes.joints`.")
+            raise ValueError(f"`{self.name}` needs looks taken with `ObservationSpec.joints`.")
         return extra[:, 0] > 0, extra[:, 1:].unflatten(1, (-1, 9))
 
     def _draft_noise(self, action_noise: Chunk) -> Future:

@@ -32,7 +32,6 @@ SHRINK = 16  # pixels to a latent's side
 class LingBotVictim(Victim):
     name = "lingbot-va"
     large = True
-    SOURCES = tuple(f"victims/published/{x}.py" for x in ("lingbot", "lingbot_blocks", "replay"))
 
     empty_prompt: Prompt
     quantiles: Float[Tensor, "2 7"]  # the actions that the model calls −1 and 1

@@ -74,7 +74,7 @@ class RynnVLA(Victim):
 
     def execute(self, latent: Present, imagined: Future, context: Context) -> Chunk:
         if context.proprio.shape[1] == PROPRIO:
-            raise ValueError(f"`{self.name}` needs looks taken with `Eyes.joints`.")
+            raise ValueError(f"`{self.name}` needs looks taken with `ObservationSpec.joints`.")
         chunks = []
         for views, past, proprio, words in zip(
             latent, context.past, context.proprio, context.instruction, strict=True
