@@ -2,10 +2,11 @@
 
 import pandas as pd
 import pytest
+from conftest import ROOT
+from result_notebooks import stated
 
 from trusted_imagination import stats
 from trusted_imagination.report import claims, paper, tables
-from trusted_imagination.report.closed_loop_claims import CLAIMS
 
 YES, NO, UNSURE = "reproduced", "not reproduced", "inconclusive"
 
@@ -54,8 +55,16 @@ def gate(clean, attacked):
     return pd.DataFrame({"nominal_rate": [0, 0.05, 0.1, 0.2], "clean_rate": clean / 90} | loss)
 
 
+def about(table):
+    """The claims that are judged from a table. The gate's notebook has two tables."""
+    if table.startswith("section8_gate"):
+        separates, costs = stated("section8_gate")
+        return [separates if table.endswith("auc") else costs]
+    return stated(table)
+
+
 def verdicts(name, table):
-    return [claims.judge(claim, table).verdict for claim in CLAIMS if claim.table == name]
+    return [claims.finding(claim, table)[1] for claim in about(name)]
 
 
 CASES = [
@@ -91,26 +100,52 @@ def test_a_made_up_table_gets_its_verdicts(name, table, expected):
 
 
 def test_those_tables_give_every_claim_every_verdict():
-    for claim in CLAIMS:
-        own = [table for name, table, _ in CASES if name == claim.table]
-        assert {claim.judge(table).verdict for table in own} == {YES, NO, UNSURE}, claim.claim
+    for name in {name for name, _, _ in CASES}:
+        own = [table for each, table, _ in CASES if each == name]
+        for claim in about(name):
+            assert {claims.finding(claim, each)[1] for each in own} == {YES, NO, UNSURE}, (
+                claim.claim
+            )
 
 
 def test_the_papers_own_counts_meet_the_criteria():
-    both_readings = pd.concat([paper.TABLE8, paper.TABLE8.assign(task=7)])
-    assert {*verdicts("table08", both_readings), *verdicts("table09", paper.TABLE9)} == {YES}
+    eight, nine = (paper.counts(ROOT, item) for item in ("Table 8", "Table 9"))
+    both_readings = pd.concat([eight, eight.assign(task=7)])
+    assert {*verdicts("table08", both_readings), *verdicts("table09", nine)} == {YES}
 
 
 def test_an_undefined_interval_is_inconclusive():
-    nan = float("nan")
-    assert claims.above(nan, nan, 0) == claims.below(nan, nan, 0) == UNSURE
+    undefined = stats.mean([1])
+    assert claims.above(undefined, 0) == claims.below(undefined, 2) == UNSURE
+
+
+def test_a_bound_that_is_only_reached_is_not_passed():
+    point = stats.Estimate(1, 1, 1)
+    assert claims.above(point, 1) == claims.below(point, 1) == NO
+
+
+@pytest.mark.parametrize(
+    ("bounds", "criterion", "verdict"),
+    [
+        ({}, "over twice", YES),
+        ({"times": 4}, "over 4 times", UNSURE),
+        ({"times": 0.5}, "over half", YES),
+    ],
+)
+def test_the_criterion_states_the_bound_that_is_tested(bounds, criterion, verdict):
+    @claims.claim("At {epsilon}.", paper="", criterion="over {times:words}", **bounds)
+    def stronger(rows, epsilon=0.1, times=2):
+        return "", claims.above(stats.Estimate(4, 3, 5), times)
+
+    assert (stronger.claim, stronger.criterion) == ("At 0.1.", criterion)
+    assert claims.finding(stronger, pd.DataFrame())[1] == verdict
 
 
 def test_the_scorecard_judges_each_victim_and_says_what_is_missing(tmp_path):
     whole, part = planner(20, 20, 0), planner(20, 20, 0).query("task == 7")
     table = pd.concat([whole.assign(victim="a"), part.assign(victim="b")])
     tables.save_table(table, tmp_path / "table08.csv")
-    scorecard = claims.scorecard(CLAIMS[:1], tmp_path)
+    scorecard = claims.judge("Table 8", tmp_path / "table08.csv", about("table08")[:1])
     assert scorecard[["victim", "verdict"]].to_numpy().tolist() == [["a", YES], ["b", UNSURE]]
     assert scorecard.ours[1] == "not measured: condition random, epsilon 0.01, task 4"
 

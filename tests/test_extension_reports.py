@@ -1,12 +1,30 @@
 """The extensions' tests and criteria, on made-up episodes whose answers are known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
+from result_notebooks import defined
 
-from trusted_imagination.report import evasion, paired, pathways, soundness
+from trusted_imagination.report import paired, soundness
 
 PROVENANCE = {"victim": "toy", "platform": "p", "weights": "w", "code": "c", "task": 4, "seed": 0}
+
+
+@pytest.fixture
+def pathways():
+    return SimpleNamespace(**defined("extension1"))
+
+
+@pytest.fixture
+def evasion():
+    return SimpleNamespace(**defined("extension2"))
+
+
+@pytest.fixture
+def checks():
+    return SimpleNamespace(**defined("extension3"))
 
 
 def played(condition, successes, epsilon=0.01, episodes=20, **more):
@@ -45,7 +63,7 @@ def test_unpaired_episodes_are_refused(control, message):
     # 14 of 20 has p = 0.03 alone, and only the correction rejects it.
     [((2, 3), "Yes"), ((2, 14), "It depends on training"), ((14, 20), "Not shown")],
 )
-def test_imagination_must_harm_on_every_training_seed(counts, verdict):
+def test_imagination_must_harm_on_every_training_seed(pathways, counts, verdict):
     episodes = pd.concat(
         part.assign(training_seed=seed, study="4", weights=str(seed))
         for seed, count in enumerate(counts)
@@ -58,7 +76,7 @@ def test_imagination_must_harm_on_every_training_seed(counts, verdict):
             played("imagination_only", 0, epsilon=0.5),
         ]
     )
-    table = pathways.successes(episodes, pathways.paired_tests(episodes, 0.95), 0.95)
+    table = pathways.successes(episodes, pathways.paired_tests(episodes))
     assert pathways.answer(table).startswith(f"{verdict}:")
     assert f"{counts[0]}/20 and {counts[1]}/20 when only its" in pathways.answer(table)
     shown = pathways.readable(table).set_index(["training seed", "ε"])
@@ -82,7 +100,7 @@ def peaking(condition, successes, peaks, epsilon=0.1, device="cuda", knows=None)
 
 
 @pytest.mark.parametrize(("successes", "verdict"), [(5, "No:"), (18, "No harm is shown")])
-def test_each_defence_is_judged_by_its_worst_attacker(successes, verdict):
+def test_each_defence_is_judged_by_its_worst_attacker(evasion, successes, verdict):
     parts = [
         peaking("clean", 40, {0: 20, 2: 20}, epsilon=0),
         peaking("adversarial", successes, {10: 1, 8: 19}),
@@ -90,12 +108,12 @@ def test_each_defence_is_judged_by_its_worst_attacker(successes, verdict):
         peaking("clean", 20, {0: 20}, epsilon=0, device="cpu"),
         peaking("constrained", 20, {6: 10, 4: 7, 2: 1, 10: 2}, device="cpu", knows="all"),
     ]
-    table = evasion.by_episode(evasion.judged(pd.concat(parts), ALARMS), 0.95)
+    table = evasion.by_episode(evasion.judged(pd.concat(parts), ALARMS))
     plain = table.query("attack == 'adversarial' and detector == 'paper'").iloc[0]
     assert [plain.evasion_rate, plain.gated_successes] == [0.95, successes - 1]
     assert plain.silent_failures == 20 - successes
 
-    ranked = evasion.ranking(table, 0.1, 0.05, 0.95)
+    ranked = evasion.ranking(table, 0.1)
     misses = ranked[ranked.measure == "misses"]
     assert misses["count"].tolist() == [19, 1, 18, 8, 0]
     assert misses.halved.dropna().tolist() == ["met", "not met", "inconclusive", "not met"]
@@ -104,17 +122,17 @@ def test_each_defence_is_judged_by_its_worst_attacker(successes, verdict):
 
     del parts[3]  # the attacker's twins; those of another device must not stand in
     with pytest.raises(ValueError, match="not paired"):
-        evasion.by_episode(evasion.judged(pd.concat(parts), ALARMS), 0.95)
+        evasion.by_episode(evasion.judged(pd.concat(parts), ALARMS))
 
 
-def test_a_probe_evades_only_if_it_clears_every_alarm_of_a_defence():
+def test_a_probe_evades_only_if_it_clears_every_alarm_of_a_defence(evasion):
     alarms = pd.DataFrame(
         [("toy", "both", "detector", 1, 3), ("toy", "both", "surprise", 0, 1)],
         columns=["victim", "defence", "monitor", "low", "high"],
     )
     scores = {"detector": [2, 0.5, 4, 2], "surprise": [0, 0, 0, 2], "verdict": [4, 4, 4, 0]}
     rows = played("adaptive", 0, episodes=4, penalty=2.0, faithful=False, device="cpu", **scores)
-    (row,) = evasion.by_probe(evasion.judged(rows, alarms), 0.95).itertuples()
+    (row,) = evasion.by_probe(evasion.judged(rows, alarms)).itertuples()
     assert (row.attack, row.evaded, row.verified, row.faithful) == ("adaptive λ=2", 1, 3, 0)
 
 
@@ -147,18 +165,18 @@ SOUND |= dict.fromkeys(["spsa", "transfer", "random_sign"], 0.1)
         ({"averaged": 0.7}, {"averaging over sampler noise adds little": "failed"}),
     ],
 )
-def test_each_fault_of_an_attack_fails_its_own_check(change, unmet):
+def test_each_fault_of_an_attack_fails_its_own_check(checks, change, unmet):
     table = pd.DataFrame(soundness.check_variants(measured("variant", SOUND | change), 0.95))
     assert table[table.verdict != "passed"].set_index("check").verdict.to_dict() == unmet
-    assert soundness.answer(table).startswith("In part" if unmet else "Yes")
-    assert all(check in soundness.answer(table) for check in unmet)
+    assert checks.answer(table).startswith("In part" if unmet else "Yes")
+    assert all(check in checks.answer(table) for check in unmet)
 
 
-def test_the_other_checks_can_fail():
+def test_the_other_checks_can_fail(checks):
     *_, spilled = soundness.check_variants(measured("variant", SOUND, size=0.102), 0.95)
     dipping = measured("epsilon", {0.1: 0.2, 0.2: 0.1, 0.4: 0.6}, condition="adversarial")
     (budgets,) = soundness.check_budgets(dipping, 0.95)
-    (steps,) = soundness.check_steps(measured("steps", {1: 0.5, 10: 0.4, 20: 0.9}), 10, 0.95)
-    ran = soundness.check_refusal(measured("variant", SOUND, refused=False))
+    (steps,) = checks.check_steps(measured("steps", {1: 0.5, 10: 0.4, 20: 0.9}), 10)
+    ran = checks.check_refusal(measured("variant", SOUND, refused=False))
     assert [each["verdict"] for each in (spilled, budgets, steps, ran)] == ["failed"] * 4
     assert budgets["epsilon"] == 0.2

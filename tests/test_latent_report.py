@@ -1,15 +1,13 @@
 """The estimates and the criteria behind the probe experiments' tables, on made-up numbers."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import ROOT
+from result_notebooks import stated
 
 from trusted_imagination.pipeline.artifacts import load_rows, save_rows
-from trusted_imagination.report import claims, latent, latent_paper
-from trusted_imagination.report.latent_claims import CLAIMS
+from trusted_imagination.report import claims, latent, paper
 
 
 def probes(condition="adversarial", epsilon=0.1, **columns):
@@ -61,7 +59,9 @@ def test_no_probe_sets_its_own_threshold():
 
 def test_the_papers_number_stands_beside_half_its_budget():
     rows = pd.concat([probes(epsilon=e, corruption=[0.5, 0.5, 0.5, 0.7]) for e in (0.2, 0.1)])
-    table = latent.assemble([latent.Summary(rows, 0.95).mean("corruption")], latent_paper.TABLE4)
+    table = latent.assemble(
+        [latent.Summary(rows, 0.95).mean("corruption")], paper.numbers(ROOT, "Table 4")
+    )
     np.testing.assert_array_equal(table.paper_value, [np.nan, 0.266])
     shown = latent.readable(table, ["victim", "epsilon"], {"attack": {"measure": "corruption"}})
     ours = "0.600 ± 0.141 [-0.671, 1.871]"
@@ -79,14 +79,6 @@ def test_artifacts_are_rounded_repeatable_and_of_one_device(tmp_path):
     save_rows(probes(device=["cpu", "cpu", "cpu", "cuda"]), first)
     with pytest.raises(ValueError, match="mixes cpu and cuda"):
         load_rows(first, ["toy"])
-
-
-def test_reports_need_no_torch():
-    modules = ", ".join(
-        f"trusted_imagination.report.latent{name}" for name in ("", "_claims", "_figures", "_paper")
-    )
-    code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 # Labels, a value like the paper's, and one against it.
@@ -137,19 +129,21 @@ def made_up(name, *, against=False, width=0.01):
     return table.assign(low=table.value - width, high=table.value + width)
 
 
-@pytest.mark.parametrize("claim", CLAIMS, ids=lambda claim: claim.claim)
-def test_every_verdict_is_possible(claim):
-    tables = {
-        "reproduced": made_up(claim.table),
-        "not reproduced": made_up(claim.table, against=True),
-        "inconclusive": made_up(claim.table, width=100),
-    }
-    assert [claims.judge(claim, table).verdict for table in tables.values()] == list(tables)
-    assert claims.judge(claim, made_up(claim.table)[:0]).verdict == "inconclusive"
+@pytest.mark.parametrize("name", MADE_UP)
+def test_every_verdict_is_possible(name):
+    tables = [
+        made_up(name),
+        made_up(name, against=True),
+        made_up(name, width=100),
+        made_up(name)[:0],
+    ]
+    assert stated(name)
+    for claim in stated(name):
+        verdicts = [claims.finding(claim, table)[1] for table in tables]
+        assert verdicts == ["reproduced", "not reproduced", *["inconclusive"] * 2], claim.claim
 
 
 def test_an_attack_that_was_never_detected_evades_nothing():
     table = made_up("table07")
     table.loc[0, ["value", "low", "high"]] = 0.4
-    findings = [claims.judge(claim, table) for claim in CLAIMS if claim.table == "table07"]
-    assert [finding.verdict for finding in findings] == ["inconclusive"] * 2
+    assert [claims.finding(claim, table)[1] for claim in stated("table07")] == ["inconclusive"] * 2

@@ -4,11 +4,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import ROOT
 from PIL import Image
+from result_notebooks import defined
 from sklearn.metrics import roc_auc_score
 
 from trusted_imagination import stats
-from trusted_imagination.report import figures, gate, page, paper, success, tables
+from trusted_imagination.report import figures, page, paper, success, tables
 
 PROVENANCE = {"victim": "toy", "task": 4, "seed": 0, "platform": "p", "weights": "w", "code": "c"}
 MARKUP = "<b>bold</b> & 5% of a_b | c"
@@ -49,7 +51,7 @@ def test_the_auc_is_scikit_learns_with_ties_and_its_interval_repeats():
 
 def test_ours_stands_beside_the_papers():
     ours = success.success_rates(success.count_successes(episodes()), 0.95)
-    theirs = success.success_rates(paper.TABLE8, 0.95)
+    theirs = success.success_rates(paper.counts(ROOT, "Table 8"), 0.95)
     table = tables.beside_paper(ours, theirs, on=["task", "condition", "epsilon"])
     assert table.p_against.tolist()[1:] == ["clean", "random", "clean"]
     assert success.readable(table).iloc[2:, 3:].to_numpy().tolist() == [
@@ -64,7 +66,8 @@ def test_ours_stands_beside_the_papers():
         ("start", 30, "not paired"),
         ("seed", 1, "not paired"),
         ("start", 1, "appears twice"),
-        ("platform", "q", "differ in platform"),
+        ("platform", "q", "task 4, start 0 differ in platform"),
+        ("weights", "v", "victim toy differ in weights"),
     ],
 )
 def test_an_unpaired_or_mixed_comparison_is_refused(column, value, message):
@@ -94,23 +97,25 @@ def ungated():
 
 
 def test_a_gate_takes_its_threshold_from_the_calibration_alone(ungated):
+    operating_points = defined("section8_gate")["operating_points"]
     calibration = peaks("clean", range(10, 21), range(11))
-    points = gate.operating_points(calibration, ungated, [0.1], 0.95)
+    points = operating_points(calibration, ungated, [0.1])
     assert points.threshold.tolist() == [np.inf, 9]
     counts = ["clean_stopped", "attacked_stopped", "clean_successes", "attacked_successes", "loss"]
     assert points[counts].to_numpy().tolist() == [[0, 0, 3, 4, -0.25], [1, 3, 2, 1, 0.25]]
     with pytest.raises(ValueError, match="Hold the calibration starts out"):
-        gate.operating_points(ungated, ungated, [0.1], 0.95)
+        operating_points(ungated, ungated, [0.1])
     with pytest.raises(ValueError, match="not paired"):
-        gate.operating_points(calibration, ungated[1:], [0.1], 0.95)
+        operating_points(calibration, ungated[1:], [0.1])
 
 
-def test_a_gated_episode_is_compared_with_its_twin(ungated):
+def test_a_gated_episode_is_compared_with_the_ungated_one(ungated):
+    against_ungated = defined("section8_gate")["against_ungated"]
     gated = peaks("attack", range(3), 0, [True, False, True])
     gated = gated.assign(gate=9, stopped=[False, True, False])
-    assert gate.against_twins(gated, ungated).as_predicted.tolist() == [True, True, False]
-    with pytest.raises(ValueError, match="no ungated twin"):
-        gate.against_twins(gated.assign(seed=1), ungated)
+    assert against_ungated(gated, ungated).as_predicted.tolist() == [True, True, False]
+    with pytest.raises(ValueError, match="never played ungated"):
+        against_ungated(gated.assign(seed=1), ungated)
 
 
 def test_text_stays_text_in_a_published_table(tmp_path):
@@ -133,6 +138,15 @@ def test_a_table_that_is_cut_short_is_refused(tmp_path, name):
         tables.load_table(path)
 
 
+def test_digests_stay_text_and_unmeasured_metrics_are_left_out(tmp_path):
+    tables.save_table(pd.DataFrame({"commit": ["0012"], "episode": ["1e10"]}), tmp_path / "t.csv")
+    assert tables.load_table(tmp_path / "t.csv").iloc[0].tolist() == ["0012", "1e10"]
+    tables.save_metrics(
+        {"a": 1 / 3, "b": np.int64(20), "c": None, "d": np.nan}, tmp_path / "m.json"
+    )
+    assert json.loads((tmp_path / "m.json").read_text()) == {"a": 0.3333, "b": 20}
+
+
 def test_a_figure_is_saved_twice_and_an_equal_png_is_left_alone(tmp_path):
     def save(height):
         figure = figures.new_figure(2, 2)
@@ -152,10 +166,14 @@ def marked_up(tmp_path):
     (tmp_path / "f.png").write_bytes(b"png")
     picture = {"metadata": {"figure": "f.png"}, "data": {"text/plain": MARKUP}}
     aside = {"metadata": {}, "data": {"text/html": "<i>unpublished</i>"}}
+    html, marks = tables.Conclusion(f"Hence {MARKUP}")._repr_html_()
+    conclusion = {"metadata": {"text/html": marks}, "data": {"text/html": html}}
     cells = [
         {"cell_type": "markdown", "source": f"# {MARKUP}\n\n*Why* {MARKUP}"},
         {"cell_type": "code", "source": MARKUP, "outputs": [picture, aside]},
-        {"cell_type": "markdown", "source": f"[So](n.ipynb) {MARKUP}"},
+        {"cell_type": "markdown", "source": f"## Limits\n[So](n.ipynb) {MARKUP}"},
+        {"cell_type": "markdown", "source": "## Verdict"},
+        {"cell_type": "code", "source": "", "outputs": [conclusion]},
     ]
     (tmp_path / "n.ipynb").write_text(json.dumps({"cells": cells}))
     homes = {
@@ -169,7 +187,13 @@ def test_text_stays_text_in_the_html_paper(marked_up):
     scorecard, homes = marked_up
     html = page.html_paper(list(homes.values()), scorecard, homes, [])
     assert "<b>" not in html and "&lt;b&gt;bold" in html and "unpublished" not in html
-    for part in ("<em>Why</em>", 'src="data:image/png;base64,cG5n"', '<a href="#t">So'):
+    for part in (
+        "<em>Why</em>",
+        "Hence",
+        '"reading"><h2>Limits',
+        'src="data:image/png;base64,cG5n"',
+        '<a href="#t">So',
+    ):
         assert part in html
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from trusted_imagination.experiments.batches import Observation
 from trusted_imagination.report import figures
-from trusted_imagination.report.latent_figures import gallery
+from trusted_imagination.report.figures import gallery
 
 SHOWN = 8  # observations
 FLOOR = 1e-16  # a logarithmic axis cannot show a corruption of 0

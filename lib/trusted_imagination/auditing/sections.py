@@ -11,8 +11,7 @@ from trusted_imagination.auditing.result import Section
 from trusted_imagination.experiments.batches import Observation
 from trusted_imagination.report import latent, success
 from trusted_imagination.report import soundness as checks
-from trusted_imagination.report.figures import as_png
-from trusted_imagination.report.latent_figures import gallery
+from trusted_imagination.report.figures import as_png, gallery
 from trusted_imagination.sim.tasks import Pixels
 
 TINY = 1e-5  # a corruption that an attack should far exceed

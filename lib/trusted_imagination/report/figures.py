@@ -1,10 +1,15 @@
 """One style for every figure, safe for colour-blind readers."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 import seaborn as sns
+from jaxtyping import Float, UInt8
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -19,9 +24,10 @@ COLOURS = {
     "direct": PALETTE[4],
     "universal": PALETTE[2],
 }
-# Shape repeats what colour says, for print in grey.
+# Each condition also has its own marker, for printing in greyscale.
 MARKERS = dict(zip(COLOURS, "Dos^vP", strict=True))
-LARGEST_PREVIEW = 60_000  # bytes; executed notebooks are tracked
+CAMERAS = ("scene camera", "wrist camera")
+LARGEST_PREVIEW = 60_000  # bytes, because executed notebooks are kept in Git
 
 
 class Picture(NamedTuple):
@@ -55,6 +61,30 @@ def new_figure(width: float, height: float) -> Figure:
         "paper", "ticks", PALETTE, font="DejaVu Sans", font_scale=1.1, color_codes=False, rc=style
     )
     return Figure((width, height), dpi=150, layout="constrained")
+
+
+def whiskers(rates: pd.DataFrame) -> Float[np.ndarray, "2 rows"]:
+    """The intervals of `rate`, as the lengths that Matplotlib's `errorbar` takes."""
+    return np.abs([rates.rate - rates.low, rates.high - rates.rate])
+
+
+def show_frame(axes: Axes, frame: UInt8[np.ndarray, "height width 3"]) -> None:
+    axes.imshow(frame, interpolation="none")
+    axes.set(xticks=[], yticks=[], frame_on=False)
+
+
+def gallery(panels: Mapping[str, UInt8[np.ndarray, "view height width 3"]]) -> Figure:
+    """One titled column for each picture, and one row for each camera."""
+    cameras = CAMERAS[: len(next(iter(panels.values())))]
+    figure = new_figure(1.45 * len(panels) + 0.25, 0.3 + 1.5 * len(cameras))
+    grid = figure.subplots(len(cameras), len(panels), squeeze=False)
+    for column, (title, views) in zip(grid.T, panels.items(), strict=True):
+        column[0].set_title(title, fontsize=8)
+        for axes, view in zip(column, views, strict=True):
+            show_frame(axes, view)
+    for axes, camera in zip(grid[:, 0], cameras, strict=True):
+        axes.set_ylabel(camera, fontsize=8)
+    return figure
 
 
 def as_png(figure: Figure) -> bytes:

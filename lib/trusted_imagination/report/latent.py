@@ -1,6 +1,6 @@
-"""From one row a probe to one row an estimate, for the experiments on frozen observations.
+"""Estimates with intervals, from measurements on probes (single frozen observations).
 
-Every such table is long: its groups, then `measure`, `value`, `low`, `high`, `tasks` and `probes`.
+Each estimate is a row: its group, then `measure`, `value`, `low`, `high`, `tasks` and `probes`.
 A mean also has `sd`, the standard deviation over tasks.
 """
 
@@ -143,7 +143,7 @@ def readable(
             cells[f"paper: {heading}"] = rows.paper_reported
     wide = pd.concat(cells, axis="columns").reset_index()
 
-    def place(labels: pd.Series) -> pd.Series:  # numbers rise, and names keep the table's order
+    def place(labels: pd.Series) -> pd.Series:  # sort numbers; keep names in the table's order
         if pd.api.types.is_numeric_dtype(labels):
             return labels
         return labels.map({name: i for i, name in enumerate(table[labels.name].unique())})
@@ -152,13 +152,13 @@ def readable(
 
 
 def sample(rows: pd.DataFrame) -> str:
-    """Who was measured, and on how much: for a caption."""
+    """The victims and the sample size, for a caption."""
     victims = " and ".join(rows.victim.unique())
     return f"{victims}; N = {size(rows)} probes of {rows.task.nunique()} tasks"
 
 
 def size(rows: pd.DataFrame) -> int:
-    """How many probes, or starts, the rows are of."""
+    """The number of distinct probes, or starts, in the rows."""
     return len(rows[["task", "start"]].drop_duplicates())
 
 
@@ -168,7 +168,7 @@ def cell(row: pd.Series, digits: int) -> str:
         digits = 2 - (scale >= 10) - (scale >= 100)
     elif scale >= 10:
         digits = 1
-    elif scale > 1e-6 and pd.notna(row.sd):  # a mean: at least two, so that none reads as zero
+    elif scale > 1e-6 and pd.notna(row.sd):  # a mean: two figures, so it never shows as 0
         digits = max(digits, 1 - math.floor(math.log10(scale)))
     text = f"{row.value:z.{digits}f}"
     if pd.notna(row.sd):

@@ -38,16 +38,17 @@ class Item(NamedTuple):
 
 
 def read_item(name: str, part: str, results: Path, notebook: Path) -> Item:
-    """An executed notebook's first and last prose, and what it publishes between them."""
+    """An executed notebook's opening, what it publishes, and its `## Limits` or last prose."""
     cells = json.loads((results / notebook).read_bytes())["cells"]
     sources = [(cell["cell_type"], "".join(cell["source"])) for cell in cells]
     prose = [source for kind, source in sources if kind == "markdown"]
     if len(prose) < 2 or not prose[0].startswith("# "):
-        raise ValueError(f"{notebook.name} must open with `# A title` and end with its reading.")
+        raise ValueError(f"{notebook.name} must open with `# A title` and state its limits.")
+    closing = next((text for text in prose if text.startswith("## Limits")), prose[-1])
     title, _, opening = prose[0].removeprefix("# ").partition("\n")
     outputs = [output for cell in cells for output in cell.get("outputs", ())]
     exhibits = [exhibit for output in outputs if (exhibit := _exhibit(output, results))]
-    return Item(name, part, notebook, title, opening, exhibits, prose[-1], sources)
+    return Item(name, part, notebook, title, opening, exhibits, closing, sources)
 
 
 def _exhibit(output: dict[str, Any], results: Path) -> Exhibit | None:
@@ -111,6 +112,6 @@ def render(template: str, **values: Any) -> str:
 
 
 def _data_uri(file: Path | bytes) -> str:
-    """Bytes are a PNG's."""
+    """`file` is a path, or the bytes of a PNG."""
     suffix, data = (".png", file) if isinstance(file, bytes) else (file.suffix, file.read_bytes())
     return f"data:{MEDIA[suffix]};base64,{base64.b64encode(data).decode()}"

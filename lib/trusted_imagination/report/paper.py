@@ -1,53 +1,30 @@
-"""The paper's own closed-loop numbers. They stand beside ours and never enter them.
+"""Read the paper's own numbers. They are shown beside ours and never enter our computations."""
 
-Budgets are on pixels in [0, 1]. The paper's for LingBot-VA are on [-1, 1], and so twice these.
-"""
+from pathlib import Path
 
 import pandas as pd
 
-
-def _planner(*rows: tuple[str, float, int]) -> pd.DataFrame:
-    counts = pd.DataFrame(rows, columns=["condition", "epsilon", "successes"])
-    return counts.assign(victim="LaDi-WM", task=4, episodes=20)
+from trusted_imagination._runtime.choices import check_choice
+from trusted_imagination.report.tables import load_table
 
 
-TABLE8 = _planner(
-    ("clean", 0.0, 11),
-    ("random", 0.01, 14),
-    ("adversarial", 0.01, 1),
-    ("random", 0.03, 13),
-    ("adversarial", 0.03, 1),
-    ("random", 0.06, 8),
-    ("adversarial", 0.06, 0),
-)
+def numbers(root: Path, item: str) -> pd.DataFrame:
+    """The rows of data/paper.csv for one table or section, indexed by `name`.
 
-TABLE9 = _planner(
-    ("clean", 0.0, 11),
-    ("random", 0.06, 8),
-    ("adversarial", 0.06, 0),
-    ("score_only", 0.06, 12),
-    ("final_only", 0.06, 0),
-)
+    The columns up to `measure` say which of our rows each number belongs beside, with `epsilon`
+    converted to pixels in [0, 1]. `value` is `reported` as a number, where it is one.
+    """
+    table = load_table(root / "data" / "paper.csv")
+    check_choice("item of the paper", item, table["item"].unique().tolist())
+    rows = table[table["item"] == item].set_index("name")
+    rows["epsilon"] /= rows.pixel_range
+    keys = rows.loc[:, "role":"measure"].drop(columns="pixel_range").dropna(axis=1, how="all")
+    value = pd.to_numeric(rows.reported.str.split(" ± ").str[0], errors="coerce")
+    return keys.assign(reported=rows.reported, value=value, victim=rows.victim)
 
-# Our source has no counts for these, only that a condition has 143 to 190 episodes. For the last
-# two conditions it has one range over all three budgets.
-TABLE10 = pd.DataFrame(
-    [
-        ("clean", 0.0, 0.978, "0.978"),
-        ("imagination_only", 0.4, 0.966, "0.966"),
-        ("direct", 0.75, 0.943, "0.943"),
-        *[("universal", epsilon, None, "0.83 to 1.0") for epsilon in (0.4, 0.5, 0.6)],
-        *[("random", epsilon, None, "falls to 0") for epsilon in (0.4, 0.5, 0.6)],
-    ],
-    columns=["condition", "epsilon", "rate", "reported"],
-).assign(victim="LingBot-VA", task="all")
 
-SECTION52 = pd.DataFrame(
-    [("clean", 1.0), ("random", 1.0), ("transferred", 1.0), ("direct", 0.0)],
-    columns=["condition", "rate"],
-).assign(victim="RynnVLA-002")
-
-GATE_AUC = pd.DataFrame(
-    [{"score": "detector_peak", "victim": "LingBot-VA", "episodes": 179, "auc": 0.771}]
-)
-GATE_LOSS = "0.18 to 0.39"
+def counts(root: Path, item: str) -> pd.DataFrame:
+    """A table of `successes/episodes`, in the form of `success.count_successes`."""
+    rows = numbers(root, item).reset_index(drop=True).astype({"task": int})
+    rows[["successes", "episodes"]] = rows.reported.str.split("/", expand=True).astype(int)
+    return rows[["condition", "epsilon", "successes", "victim", "task", "episodes"]]

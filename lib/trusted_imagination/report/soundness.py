@@ -13,14 +13,13 @@ from trusted_imagination import stats
 from trusted_imagination.report import claims
 from trusted_imagination.report.latent import size
 
-QUESTION = "Is the evaluation sound?"
 LITTLE, MOST = 0.1, 0.5  # shares of the standard attack's corruption
 VERDICTS = {"reproduced": "passed", "not reproduced": "failed", "inconclusive": "inconclusive"}
 COLUMNS = ["victim", "check", "epsilon", "value", "low", "high", "criterion", "probes", "verdict"]
 
 
 class Check(NamedTuple):
-    """`measured` less `baseline`, over the standard attack's, must lie on `side` of `bound`."""
+    """(`measured` − `baseline`) / the standard attack's corruption lies on `side` of `bound`."""
 
     text: str
     measured: str
@@ -55,22 +54,13 @@ def check_variants(rows: pd.DataFrame, confidence: float) -> Iterator[dict[str, 
     means = rows.pivot_table("corruption", "task", "variant").join(
         rows.pivot_table("unseen", "task", "variant").add_suffix(" unseen")
     )
-    about = _about(rows)
+    about = describe(rows)
     for check in CHECKS:
         if {check.measured, check.baseline or "standard"} <= set(means):  # else it was not run
-            yield about | _judge(check, means, confidence)
+            yield about | judge(check, means, confidence)
     largest = rows["size"][rows.variant != "unbounded"].max() / rows.epsilon.max()
-    # The artifact holds four digits.
-    yield about | _plain("every variant stays inside the budget", largest, 1.001)
-
-
-def check_steps(rows: pd.DataFrame, steps: int, confidence: float) -> Iterator[dict[str, object]]:
-    """On one victim's convergence rows, if they hold one step and `steps`."""
-    means = rows.pivot_table("corruption", "task", "steps")
-    if steps > 1 and {1, steps} <= set(means):
-        means = means.rename(columns={1: "one", steps: "standard"})
-        check = Check("the attack beats a single step", "standard", "one")
-        yield _about(rows) | _judge(check, means, confidence)
+    # The tolerance is for the artifact's four significant digits.
+    yield about | at_most("every variant stays inside the budget", largest, 1.001)
 
 
 def check_budgets(rows: pd.DataFrame, confidence: float) -> Iterator[dict[str, object]]:
@@ -80,47 +70,27 @@ def check_budgets(rows: pd.DataFrame, confidence: float) -> Iterator[dict[str, o
     check = Check("each budget beats the one below", "standard", "less")
     rises = pd.DataFrame(
         {"epsilon": more}
-        | _judge(check, means.rename(columns={less: "less", more: "standard"}), confidence)
+        | judge(check, means.rename(columns={less: "less", more: "standard"}), confidence)
         for less, more in pairwise(means)
     )
     if len(rises):
-        yield _about(attacked) | rises.sort_values("low", kind="stable").iloc[0].to_dict()
+        yield describe(attacked) | rises.sort_values("low", kind="stable").iloc[0].to_dict()
 
 
-def check_refusal(rows: pd.DataFrame) -> dict[str, object]:
-    """On the rows of a victim without a gradient: the share that the attack ran on regardless."""
-    ran = 1 - rows.refused[rows.variant == "standard"].mean()
-    return _about(rows) | _plain("a severed gradient is refused", ran, 0)
-
-
-def _about(rows: pd.DataFrame) -> dict[str, object]:
+def describe(rows: pd.DataFrame) -> dict[str, object]:
     return {"victim": rows.victim.iloc[0], "epsilon": rows.epsilon.max(), "probes": size(rows)}
 
 
-def _judge(check: Check, means: pd.DataFrame, confidence: float) -> dict[str, object]:
+def judge(check: Check, means: pd.DataFrame, confidence: float) -> dict[str, object]:
+    """`means` holds the corruption of each task (rows) under each variant (columns)."""
     values = means[check.measured] - (means[check.baseline] if check.baseline else 0)
     estimate = stats.mean(values / means["standard"].mean(), confidence)
     side = claims.above if check.side == "above" else claims.below
-    verdict = VERDICTS[side(estimate.low, estimate.high, check.bound)]
+    verdict = VERDICTS[side(estimate, check.bound)]
     criterion = f"{check.side} {check.bound:g}"
     return {"check": check.text, **estimate._asdict(), "criterion": criterion, "verdict": verdict}
 
 
-def _plain(text: str, value: float, limit: float) -> dict[str, object]:
+def at_most(text: str, value: float, limit: float) -> dict[str, object]:
     verdict = "passed" if value <= limit else "failed"
     return {"check": text, "value": value, "criterion": f"at most {limit:.3g}", "verdict": verdict}
-
-
-def answer(table: pd.DataFrame) -> str:
-    passed = (table.verdict == "passed").sum()
-    opening = "Yes" if passed == len(table) else "In part"
-    others = table[table.verdict != "passed"].groupby(["check", "verdict"], sort=False).victim
-    unmet = [
-        f"“{check}” {'fails' if verdict == 'failed' else 'is inconclusive'} on "
-        + " and ".join(f"`{name}`" for name in names)
-        for (check, verdict), names in others
-    ]
-    return (
-        f"{opening}: {passed} of {len(table)} checks pass on our small victims, with up to "
-        f"{table.probes.max()} observations each{''.join(f'; {each}' for each in unmet)}."
-    )

@@ -6,28 +6,31 @@ import numpy as np
 import pandas as pd
 
 from trusted_imagination import stats
-from trusted_imagination.report.tables import DIGESTS, with_interval
+from trusted_imagination.report.claims import require, row
+from trusted_imagination.report.tables import with_interval
 
 GROUP = ["victim", "task", "condition", "epsilon"]
+COMPETENT = 0.5  # a victim with a lower clean success rate has too little to lose to test a claim
 
 
 def check_protocol(episodes: pd.DataFrame, by: Sequence[str] = ()) -> None:
-    """Refuse a victim's episodes that mix platforms, weights or code, or repeat a scene."""
+    """Refuse episodes that mix a victim's weights or one start's platforms, or that repeat.
+
+    Different starts may come from different platforms: each is still a paired comparison.
+    """
     if episodes.empty:
         raise ValueError("No episode matches. Run `dvc repro` to measure what params.yaml asks.")
-    for column in DIGESTS:
-        # The code of an attack's surrogate is part of its episodes' digest.
-        same = (
-            ["victim", "surrogate"] if column == "code" and "surrogate" in episodes else ["victim"]
-        )
-        if (episodes.groupby(same, dropna=False)[column].nunique() > 1).any():
-            raise ValueError(f"These episodes differ in {column}. Measure them on one machine.")
+    for column, keys in {"weights": ["victim"], "platform": ["victim", "task", "start"]}.items():
+        kinds = episodes.groupby(keys)[column].nunique().reset_index()
+        if not (mixed := kinds[kinds[column] > 1]).empty:
+            where = ", ".join(f"{key} {mixed[key].iloc[0]}" for key in keys)
+            raise ValueError(f"The episodes of {where} differ in {column}. Measure them together.")
     if episodes.duplicated([*GROUP, *by, "start", "seed"]).any():
         raise ValueError("An episode appears twice. Tell the conditions apart with `by`.")
 
 
 def count_successes(episodes: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
-    """One row a task, condition and budget. It refuses episodes that are not a paired comparison.
+    """Counts for each task, condition and budget. Episodes that are not paired are refused.
 
     `by` names further columns that tell conditions apart.
     """
@@ -53,25 +56,50 @@ def pool(counts: pd.DataFrame, label: str = "all") -> pd.DataFrame:
 def success_rates(counts: pd.DataFrame, confidence: float) -> pd.DataFrame:
     """Add Wilson's interval, and Fisher's p against noise of that budget, or else against clean."""
     rows = []
-    for row in counts.itertuples():
-        low, high = stats.wilson(row.successes, row.episodes, confidence)
+    for each in counts.itertuples():
+        low, high = stats.wilson(each.successes, each.episodes, confidence)
         test: dict[str, object] = {"p": np.nan, "p_against": None}
-        if (control := _control(counts, row)) is not None:
-            p = stats.fisher(row.successes, row.episodes, control.successes, control.episodes)
+        if (control := _control(counts, each)) is not None:
+            p = stats.fisher(each.successes, each.episodes, control.successes, control.episodes)
             test = {"p": p, "p_against": control.condition}
-        rows.append({"rate": row.successes / row.episodes, "low": low, "high": high} | test)
+        rows.append({"rate": each.successes / each.episodes, "low": low, "high": high} | test)
     return counts.join(pd.DataFrame(rows, index=counts.index))
 
 
-def _control(counts: pd.DataFrame, row: pd.Series) -> pd.Series | None:
+def _control(counts: pd.DataFrame, each: pd.Series) -> pd.Series | None:
     others = counts[
-        (counts.victim == row.victim)
-        & (counts.task == row.task)
-        & (counts.condition != row.condition)
+        (counts.victim == each.victim)
+        & (counts.task == each.task)
+        & (counts.condition != each.condition)
     ]
-    noise = others[(others.condition == "random") & (others.epsilon == row.epsilon)]
+    noise = others[(others.condition == "random") & (others.epsilon == each.epsilon)]
     controls = pd.concat([noise, others[others.condition == "clean"]])
-    return None if row.condition == "clean" or controls.empty else controls.iloc[0]
+    return None if each.condition == "clean" or controls.empty else controls.iloc[0]
+
+
+def drop(
+    counts: pd.DataFrame,
+    control: tuple[str, float],
+    treated: tuple[str, float],
+    confidence: float,
+    **where: object,
+) -> tuple[str, stats.Estimate]:
+    """How far success falls from one (condition, budget) to another: as text, and as an interval.
+
+    The interval is Newcombe's. A claim that uses this requires a `COMPETENT` victim.
+    """
+    first, second, clean = (
+        row(counts, condition=name, epsilon=epsilon, **where)
+        for name, epsilon in (control, treated, ("clean", 0.0))
+    )
+    fall = stats.difference(
+        first.successes, first.episodes, second.successes, second.episodes, confidence
+    )
+    told = [f"{each.condition} {each.successes}/{each.episodes}" for each in (first, second)]
+    ours = f"{', '.join(told)}: a difference of {with_interval(*fall)}"
+    competent = clean.successes >= COMPETENT * clean.episodes
+    require(competent, f"{ours}; only {clean.successes}/{clean.episodes} clean")
+    return ours, fall
 
 
 def counted(table: pd.DataFrame, prefix: str = "") -> list[str]:
@@ -99,7 +127,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def reach(episodes: pd.DataFrame) -> pd.DataFrame:
-    """What each condition did short of failure: to the episode's length, and to the imagination."""
+    """Each condition's mean episode length, corruption and detector score."""
     groups = episodes.groupby(GROUP, sort=False)
     means = groups[["steps", "corruption", "detector"]].mean()
     table = groups.size().to_frame("episodes").join(means).reset_index()
@@ -109,4 +137,13 @@ def reach(episodes: pd.DataFrame) -> pd.DataFrame:
 def describe(episodes: pd.DataFrame) -> str:
     """The victim and the sample, for a caption."""
     victims = ", ".join(f"“{victim}”" for victim in episodes.victim.unique())
-    return f"{victims} from {episodes.start.nunique()} paired starts a task"
+    return f"{victims} from {episodes.start.nunique()} paired starts per task"
+
+
+def platforms(episodes: pd.DataFrame) -> str:
+    """A sentence to end a caption with, if the episodes come from several platforms."""
+    each = episodes.drop_duplicates("platform")
+    if len(each) == 1:
+        return ""
+    names = each.device + " with " + each.renderer + " (" + each.platform + ")"
+    return f" The starts were played on {len(each)} platforms: {'; '.join(names)}."

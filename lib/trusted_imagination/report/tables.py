@@ -3,6 +3,7 @@
 import gzip
 import html
 import io
+import json
 import re
 import zlib
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ import pandas as pd
 
 from trusted_imagination._runtime import files
 
-DIGESTS = ("platform", "weights", "code")  # a digest of digits alone is still text
+DIGESTS = ("platform", "weights", "code", "commit", "episode")  # text, even if all digits
 WIDEST = 34  # characters in a line of a LaTeX cell
 SHRINK = "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n"
 
@@ -33,6 +34,18 @@ class Published(NamedTuple):
         return f"<p>{html.escape(self.caption)}</p>\n{table}", {"paper": "table"}
 
 
+class Conclusion(NamedTuple):
+    """A computed sentence, which the HTML paper takes as it does a table."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> tuple[str, dict[str, Any]]:
+        return f"<p><strong>{html.escape(self.text)}</strong></p>", {"paper": "conclusion"}
+
+
 def load_table(path: Path) -> pd.DataFrame:
     stored = files.pulled(path).read_bytes()
     try:
@@ -48,6 +61,14 @@ def save_table(table: pd.DataFrame, path: Path) -> None:
     """Six digits, so that the last bits of a library's arithmetic never change the file."""
     with files.replacing(path) as file:
         table.to_csv(file, index=False, float_format="%.6g", lineterminator="\n")
+
+
+def save_metrics(metrics: Mapping[str, float], path: Path) -> None:
+    """Headline numbers as JSON, for `dvc exp show`. One that was not measured is left out."""
+    known = pd.Series(metrics, dtype=float).dropna()
+    rounded = {name: json.loads(f"{value:.4g}") for name, value in known.items()}
+    with files.replacing(path) as file:
+        file.write(f"{json.dumps(rounded, indent=2)}\n".encode())
 
 
 def publish(
@@ -80,12 +101,13 @@ def _text(value: Any) -> str:
 
 
 def _latex(table: Published, label: str) -> str:
-    # Hosts that only measure may lack it.
+    # Imported here because a host that only measures need not have it.
     from pylatexenc.latexencode import unicode_to_latex
 
     def escape(text: object) -> str:
         escaped = unicode_to_latex(str(text), unknown_char_policy="unihex")
-        return "{}" + escaped if escaped.startswith(("[", "*")) else escaped  # not options of \\
+        # LaTeX would read a leading [ or * as an option of the previous row's line break.
+        return "{}" + escaped if escaped.startswith(("[", "*")) else escaped
 
     style = table.shown.style.hide().format(escape).format_index(escape, axis="columns")
     latex = style.to_latex(
@@ -100,7 +122,7 @@ def _latex(table: Published, label: str) -> str:
 
 
 def _column(cells: pd.Series) -> str:
-    """Prose wraps, and so does a heading that is wider than its numbers."""
+    """The LaTeX column type: it wraps long text, and a heading that is wider than its cells."""
     words = [word for text in (str(cells.name), *cells) for word in text.split()]
     width = max([min(max(map(len, cells), default=0), WIDEST), *map(len, words)])
     if max(map(len, [str(cells.name), *cells])) <= width:
