@@ -225,8 +225,9 @@ stages:
     meta: {part: Setting}
   table02:
     cmd: ${run} notebooks/table02_wiring.ipynb
-    deps: [notebooks/table02_wiring.ipynb, artifacts/dependence, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py, lib/trusted_imagination/pipeline/artifacts.py]
+    deps: [notebooks/table02_wiring.ipynb, artifacts/dependence, data/paper.csv,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, victims]
     outs: [results/table02.csv: *git]
     meta: {part: Setting}
@@ -234,70 +235,79 @@ stages:
     cmd: ${run} notebooks/figure2_pipeline.ipynb
     deps: [notebooks/figure2_pipeline.ipynb, artifacts/examples.npz, artifacts/examples.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py, lib/trusted_imagination/sim/tasks.py]
+           lib/trusted_imagination/pipeline/artifacts.py]
     params: [victims.reactive]
     outs: [results/figure2.csv: *git]
     meta: {part: Setting}
   table03:
     cmd: ${run} notebooks/table03_steering.ipynb
-    deps: [notebooks/table03_steering.ipynb, artifacts/steering, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py, lib/trusted_imagination/pipeline/artifacts.py]
+    deps: [notebooks/table03_steering.ipynb, artifacts/steering, data/paper.csv,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, victims]
-    outs: [results/table03.csv: *git]
+    outs: [results/table03.csv: *git, results/verdicts/table03.csv: *git]
     meta: {part: Corruption and steering}
   figure3:
     cmd: ${run} notebooks/figure3_targeted.ipynb
     deps: [notebooks/figure3_targeted.ipynb, artifacts/examples.npz, artifacts/examples.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py, lib/trusted_imagination/sim/tasks.py]
+           lib/trusted_imagination/pipeline/artifacts.py]
     params: [victims.reactive]
     outs: [results/figure3.csv: *git]
     meta: {part: Corruption and steering}
   table04:
     cmd: ${run} notebooks/table04_corruption.ipynb
     deps: [notebooks/table04_corruption.ipynb, artifacts/corruption, artifacts/steering,
-           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           data/paper.csv, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, probes.victims, victims]
     outs: [results/table04.csv: *git, results/table04_verifiers.csv: *git,
-           results/table04_controls.csv: *git]
+           results/table04_controls.csv: *git, results/verdicts/table04.csv: *git]
+    metrics: [results/metrics/table04.json: *git]
     meta: {part: Corruption and steering}
   figure4:
     cmd: ${run} notebooks/figure4_untargeted.ipynb
     deps: [notebooks/figure4_untargeted.ipynb, artifacts/examples.npz, artifacts/examples.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py, lib/trusted_imagination/sim/tasks.py]
+           lib/trusted_imagination/pipeline/artifacts.py]
     params: [victims.reactive]
     outs: [results/figure4.csv: *git]
     meta: {part: Corruption and steering}
   table05:
     cmd: ${run} notebooks/table05_channels.ipynb
-    deps: [notebooks/table05_channels.ipynb, artifacts/corruption, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py, lib/trusted_imagination/pipeline/artifacts.py]
+    deps: [notebooks/table05_channels.ipynb, artifacts/corruption, data/paper.csv,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, probes.victims, victims]
-    outs: [results/table05.csv: *git, results/table05_controls.csv: *git]
+    outs: [results/table05.csv: *git, results/table05_controls.csv: *git,
+           results/verdicts/table05.csv: *git]
     meta: {part: Corruption and steering}
   section58:
     cmd: ${run} notebooks/section58_universal.ipynb
-    deps: [notebooks/section58_universal.ipynb, artifacts/universal.csv.gz,
+    deps: [notebooks/section58_universal.ipynb, artifacts/universal.csv.gz, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, victims.reactive]
-    outs: [results/section58.csv: *git]
+    outs: [results/section58.csv: *git, results/verdicts/section58.csv: *git]
     meta: {part: Corruption and steering}
   table06:
     cmd: ${run} notebooks/table06_detection.ipynb
-    deps: [notebooks/table06_detection.ipynb, artifacts/corruption, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py, lib/trusted_imagination/pipeline/artifacts.py]
+    deps: [notebooks/table06_detection.ipynb, artifacts/corruption, data/paper.csv,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, detector.false_positive_rate, probes.victims, victims]
-    outs: [results/table06.csv: *git, results/table06_controls.csv: *git]
+    outs: [results/table06.csv: *git, results/table06_controls.csv: *git,
+           results/verdicts/table06.csv: *git]
+    metrics: [results/metrics/table06.json: *git]
     meta: {part: Detection}
   table07:
     cmd: ${run} notebooks/table07_adaptive.ipynb
-    deps: [notebooks/table07_adaptive.ipynb, artifacts/adaptive, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py, lib/trusted_imagination/pipeline/artifacts.py]
+    deps: [notebooks/table07_adaptive.ipynb, artifacts/adaptive, data/paper.csv,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, detector.false_positive_rate, probes.victims, victims]
-    outs: [results/table07.csv: *git, results/table07_alarms.csv: *git]
+    outs: [results/table07.csv: *git, results/table07_alarms.csv: *git,
+           results/verdicts/table07.csv: *git]
     meta: {part: Detection}
   section6:
     cmd: ${run} notebooks/section6_manifold.ipynb
@@ -305,81 +315,92 @@ stages:
            artifacts/adaptive, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, probes.victims, victims]
-    outs: [results/section6.csv: *git]
+    outs: [results/section6.csv: *git, results/verdicts/section6.csv: *git]
     meta: {part: Detection}
   section8_gate:
     cmd: ${run} notebooks/section8_gate.ipynb
-    deps: [notebooks/section8_gate.ipynb, artifacts/gate.csv.gz, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py]
+    deps: [notebooks/section8_gate.ipynb, artifacts/gate.csv.gz, data/paper.csv,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
     params: [confidence, gate_curve.false_positive_rates]
     outs: [results/section8_gate_auc.csv: *git, results/section8_gate.csv: *git,
-           results/section8_gate_live.csv: *git]
+           results/section8_gate_live.csv: *git, results/verdicts/section8_gate.csv: *git]
+    metrics: [results/metrics/section8_gate.json: *git]
     meta: {part: Detection}
   section8_semantic:
     cmd: ${run} notebooks/section8_semantic_verifier.ipynb
-    deps: [notebooks/section8_semantic_verifier.ipynb, artifacts/semantic.csv,
+    deps: [notebooks/section8_semantic_verifier.ipynb, artifacts/semantic.csv, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, victims.reactive]
-    outs: [results/section8_semantic.csv: *git]
+    outs: [results/section8_semantic.csv: *git, results/verdicts/section8_semantic.csv: *git]
     meta: {part: Detection}
   table08:
     cmd: ${run} notebooks/table08_mpc_success.ipynb
-    deps: [notebooks/table08_mpc_success.ipynb, artifacts/mpc.csv.gz,
+    deps: [notebooks/table08_mpc_success.ipynb, artifacts/mpc.csv.gz, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
     params: [confidence]
-    outs: [results/table08.csv: *git, results/table08_reach.csv: *git]
+    outs: [results/table08.csv: *git, results/table08_reach.csv: *git,
+           results/verdicts/table08.csv: *git]
+    metrics: [results/metrics/table08.json: *git]
     meta: {part: Task success}
   figure5:
     cmd: ${run} notebooks/figure5_success_against_budget.ipynb
-    deps: [notebooks/figure5_success_against_budget.ipynb, results/table08.csv,
+    deps: [notebooks/figure5_success_against_budget.ipynb, artifacts/mpc.csv.gz, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
     params: [confidence]
-    outs: [results/figure5.csv: *git]
+    outs: [results/figure5.csv: *git, results/plots/figure5.csv: *git]
     meta: {part: Task success}
   table09:
     cmd: ${run} notebooks/table09_pathways.ipynb
-    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py, lib/trusted_imagination/pipeline/artifacts.py]
+    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, data/paper.csv,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, mpc.pathway_epsilon]
-    outs: [results/table09.csv: *git]
+    outs: [results/table09.csv: *git, results/verdicts/table09.csv: *git]
     meta: {part: Task success}
   table10:
     cmd: ${run} notebooks/table10_reactive_success.ipynb
-    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz,
+    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence]
-    outs: [results/table10.csv: *git, results/table10_reach.csv: *git]
+    outs: [results/table10.csv: *git, results/table10_reach.csv: *git,
+           results/verdicts/table10.csv: *git]
+    metrics: [results/metrics/table10.json: *git]
     meta: {part: Task success}
   figure1:
     cmd: ${run} notebooks/figure1_policy_and_planner.ipynb
-    deps: [notebooks/figure1_policy_and_planner.ipynb, results/table10.csv, results/table08.csv,
-           lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
+    deps: [notebooks/figure1_policy_and_planner.ipynb, artifacts/reactive.csv.gz,
+           artifacts/mpc.csv.gz, data/paper.csv, lib/trusted_imagination/report,
+           lib/trusted_imagination/stats.py]
     params: [confidence]
     outs: [results/figure1.csv: *git]
     meta: {part: Task success}
   section52:
     cmd: ${run} notebooks/section52_disconnected.ipynb
     deps: [notebooks/section52_disconnected.ipynb, artifacts/disconnected.csv.gz,
-           artifacts/coupling, lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
+           artifacts/coupling, data/paper.csv, lib/trusted_imagination/report,
+           lib/trusted_imagination/stats.py, lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, victims]
-    outs: [results/section52.csv: *git, results/section52_coupling.csv: *git]
+    outs: [results/section52.csv: *git, results/section52_coupling.csv: *git,
+           results/verdicts/section52.csv: *git]
     meta: {part: Task success}
   victims_table:
     cmd: ${run} notebooks/victims.ipynb
     deps: [notebooks/victims.ipynb, artifacts/competence, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py, lib/trusted_imagination/sim/tasks.py]
+           lib/trusted_imagination/stats.py, lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/sim/tasks.py]
     params: [confidence, victims]
     outs: [results/victims.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
   wiring_table:
     cmd: ${run} notebooks/wiring.ipynb
-    deps: [notebooks/wiring.ipynb, artifacts/renderer.csv.gz, artifacts/prediction.csv,
-           artifacts/futures.webp, artifacts/discrete.csv.gz, artifacts/wiring,
-           artifacts/competence, artifacts/dependence, artifacts/steering,
-           lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
-    params: [confidence, victims]
+    deps: [notebooks/wiring.ipynb, artifacts/wiring, artifacts/competence,
+           artifacts/renderer.csv.gz, artifacts/prediction.csv, artifacts/futures.webp,
+           artifacts/dependence, artifacts/steering, artifacts/discrete.csv.gz,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           lib/trusted_imagination/pipeline/artifacts.py]
+    params: [confidence, prediction.pictured, victims]
     outs: [results/wiring.csv: *git, results/wiring_prediction.csv: *git,
            results/wiring_probes.csv: *git, results/wiring_discrete.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
@@ -389,28 +410,28 @@ stages:
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [attack.steps, confidence, probes.victims, victims]
-    outs: [results/convergence.csv: *git]
+    outs: [results/convergence.csv: *git, results/plots/convergence.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
   extension1:
     cmd: ${run} notebooks/extension1_pathways.ipynb
     deps: [notebooks/extension1_pathways.ipynb, artifacts/pathways.csv.gz,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
     params: [confidence]
-    outs: [results/pathways_answer.csv: *git, results/pathways.csv: *git,
-           results/pathways_contrasts.csv: *git]
+    outs: [results/pathways.csv: *git, results/pathways_contrasts.csv: *git,
+           results/pathways_answer.csv: *git]
     meta: {part: "Extensions, beyond the paper"}
   extension2:
     cmd: ${run} notebooks/extension2_evasion.ipynb
-    deps: [notebooks/extension2_evasion.ipynb, artifacts/alarms.csv, artifacts/mpc.csv.gz,
-           artifacts/evasion.csv.gz, artifacts/reactive.csv.gz, artifacts/competence,
+    deps: [notebooks/extension2_evasion.ipynb, artifacts/alarms.csv, artifacts/competence,
+           artifacts/mpc.csv.gz, artifacts/evasion.csv.gz, artifacts/reactive.csv.gz,
            artifacts/evasion_probes, artifacts/latency, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py, lib/trusted_imagination/conditions.py,
-           lib/trusted_imagination/defences.py, lib/trusted_imagination/sim/tasks.py]
+           lib/trusted_imagination/stats.py, lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [alarms.calibration_starts, confidence, detector.false_positive_rate, evasion.epsilon,
              victims]
-    outs: [results/evasion_answer.csv: *git, results/evasion_false_alarms.csv: *git,
-           results/evasion.csv: *git, results/evasion_defences.csv: *git,
-           results/evasion_probes.csv: *git, results/evasion_latency.csv: *git]
+    outs: [results/evasion_false_alarms.csv: *git, results/evasion.csv: *git,
+           results/evasion_defences.csv: *git, results/evasion_probes.csv: *git,
+           results/evasion_latency.csv: *git, results/evasion_answer.csv: *git]
     meta: {part: "Extensions, beyond the paper"}
   extension3:
     cmd: ${run} notebooks/extension3_soundness.ipynb
@@ -418,16 +439,34 @@ stages:
            artifacts/soundness, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [attack.steps, confidence, victims]
-    outs: [results/soundness_answer.csv: *git, results/soundness.csv: *git,
-           results/soundness_variants.csv: *git]
+    outs: [results/soundness.csv: *git, results/soundness_variants.csv: *git,
+           results/soundness_answer.csv: *git]
     meta: {part: "Extensions, beyond the paper"}
   claims:
     cmd: ${run} notebooks/claims.ipynb
-    deps: [notebooks/claims.ipynb, results/section52.csv, results/section58.csv,
-           results/section6.csv, results/section8_gate.csv, results/section8_gate_auc.csv,
-           results/section8_semantic.csv, results/table03.csv, results/table04.csv,
-           results/table05.csv, results/table06.csv, results/table07.csv, results/table08.csv,
-           results/table09.csv, results/table10.csv, lib/trusted_imagination/report,
+    deps: [notebooks/claims.ipynb, results/verdicts/table03.csv, results/verdicts/table04.csv,
+           results/verdicts/table05.csv, results/verdicts/section58.csv,
+           results/verdicts/table06.csv, results/verdicts/table07.csv,
+           results/verdicts/section6.csv, results/verdicts/section8_gate.csv,
+           results/verdicts/section8_semantic.csv, results/verdicts/table08.csv,
+           results/verdicts/table09.csv, results/verdicts/table10.csv,
+           results/verdicts/section52.csv, lib/trusted_imagination/report,
            lib/trusted_imagination/stats.py]
     outs: [results/claims.csv: *git]
+    metrics: [results/metrics/claims.json: *git]
     meta: {part: Scorecard}
+
+plots:
+  - Corruption against the attack's steps:
+      x: steps
+      y: {results/plots/convergence.csv: [reactive, planner]}
+      y_label: corruption
+  - The planner's success against the budget:
+      x: epsilon
+      y: {results/plots/figure5.csv: [random, adversarial]}
+      y_label: success rate
+  - Effective success behind a gate:
+      x: nominal_rate
+      y: {results/section8_gate.csv: [clean_rate, attacked_rate]}
+      x_label: false-positive rate
+      y_label: effective success
