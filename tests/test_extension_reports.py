@@ -125,6 +125,16 @@ def test_each_defence_is_judged_by_its_worst_attacker(evasion, successes, verdic
         evasion.by_episode(evasion.judged(pd.concat(parts), ALARMS))
 
 
+def test_an_attackers_starts_count_together_across_platforms(evasion):
+    parts = [peaking("clean", 25, {0: 25}, epsilon=0), peaking("adversarial", 0, {8: 25})]
+    episodes = pd.concat(parts, ignore_index=True)
+    episodes.loc[episodes.start >= 20, ["device", "platform"]] = "cpu"
+    table = evasion.by_episode(evasion.judged(episodes, ALARMS))
+    (row,) = table.query("attack == 'adversarial' and detector == 'paper'").itertuples()
+    assert (row.device, row.n, row.silent_failures) == ("cpu + cuda", 25, 25)
+    assert row.p == pytest.approx(2 / 2**25)
+
+
 def test_a_probe_evades_only_if_it_clears_every_alarm_of_a_defence(evasion):
     alarms = pd.DataFrame(
         [("toy", "both", "detector", 1, 3), ("toy", "both", "surprise", 0, 1)],

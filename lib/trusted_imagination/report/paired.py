@@ -1,6 +1,6 @@
 """Compare conditions that were played from the same scenes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 from statsmodels.stats.contingency_tables import mcnemar
@@ -15,15 +15,16 @@ def compare(
     *,
     by: str = "condition",
     outcome: str = "success",
+    scene: Sequence[str] = SCENE,
 ) -> pd.DataFrame:
     """Exact two-sided McNemar tests of (treatment, control), with Holm's correction over them all.
 
     `gained` counts the scenes that have the outcome under the treatment alone, and `lost` those
     that have it under the control alone. A control may have more scenes than its treatment.
     """
-    if episodes.duplicated([by, *SCENE]).any():
+    if episodes.duplicated([by, *scene]).any():
         raise ValueError(f"A scene appears twice under one `{by}`. Compare one study at a time.")
-    outcomes = episodes.pivot_table(outcome, SCENE, by)
+    outcomes = episodes.pivot_table(outcome, list(scene), by)
     rows = []
     for treatment, control in pairs:
         both = outcomes.reindex(columns=[treatment, control]).dropna(subset=treatment)

@@ -145,5 +145,5 @@ def platforms(episodes: pd.DataFrame) -> str:
     each = episodes.drop_duplicates("platform")
     if len(each) == 1:
         return ""
-    names = each.device + " with " + each.renderer + " (" + each.platform + ")"
-    return f" The starts were played on {len(each)} platforms: {'; '.join(names)}."
+    names = each.platform + " (" + each.device + ")"
+    return f" The starts were played on {len(each)} platforms: {', '.join(names)}."
