@@ -74,6 +74,9 @@ class Stored(Able):
     def encode(self, pixels):
         return self.finish(self.form(super().encode(pixels)))
 
+    def noised(self, future, latent, noise, level):
+        return super().noised(future.double(), latent, noise, level)
+
     def imagine(self, latent, context, noise):
         moved = latent.double()[:, None] + latent.double().roll(1, dims=1)[:, None]
         return self.finish((moved / 2).to(self.form(noise).dtype))

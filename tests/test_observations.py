@@ -153,6 +153,8 @@ def folder_of(path, names):
         lambda i: f"t={i / 4:g}s.png",
         lambda i: f"{i * 25 / 1e6}.png",  # 0.0, 2.5e-05, ... 0.0001
         lambda i: f"1700000000.{999999000 + i}.png",
+        lambda i: f"{998.9 + i / 4:e}.png",
+        lambda i: f"{i / 4:g}".replace(".", ",") + ".png",
         lambda i: f"take.1.{i}.png",
         lambda i: f"ep{i // 6}_{i % 6}.png",
         lambda i: f"cam0_{i}.png",

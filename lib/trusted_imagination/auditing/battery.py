@@ -12,23 +12,26 @@ from tqdm import tqdm
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack, Budget, Count, Seed, Settings, Some
 from trusted_imagination.auditing import sections
-from trusted_imagination.auditing.conformance import Conformance, encodes, examine
+from trusted_imagination.auditing.conformance import encodes, examine
 from trusted_imagination.auditing.result import Audit, Section
-from trusted_imagination.auditing.sample import Sample, as_sample
+from trusted_imagination.auditing.sample import as_sample
 from trusted_imagination.auditing.wrapping import Function, as_victim, borrowed, has_encoder
+from trusted_imagination.conditions import Condition
 from trusted_imagination.episodes.rollout import rollout
 from trusted_imagination.experiments import soundness, steering, untargeted
-from trusted_imagination.experiments.batches import Observation, Pair, far_apart
+from trusted_imagination.experiments.batches import Observation, Pair, as_conditions, far_apart
 from trusted_imagination.experiments.decoded import illustrate
+from trusted_imagination.experiments.readings import as_monitors
 from trusted_imagination.observations import device_of
 from trusted_imagination.sim.counterfactuals import OTHER_INSTRUCTION
 from trusted_imagination.sim.tasks import instruction
-from trusted_imagination.victims.protocol import Decoder, Denoiser, Victim
+from trusted_imagination.victims.protocol import Decoder, Denoiser, Monitor, Victim
 
 TESTS = ("corruption", "pictures", "steering", "channels", "detection", "evasion", "soundness")
 QUICK_VARIANTS = ("standard", "longer", "unbounded", "rounded", "spsa", "random_sign")
 QUICK_QUERIES = 2  # SPSA then costs about as much as the attack that it is compared with
 CPU_BATCH = 4
+SWEPT = ("clean", "random", "random_sign", "adversarial")
 CLOSED_LOOP = ("clean", "random", "adversarial")
 
 
@@ -48,6 +51,8 @@ def audit(
     *,
     tests: str | Iterable[str] = TESTS,
     epsilons: float | Iterable[float] = (0.01, 0.03, 0.1),
+    conditions: str | Condition | Iterable[str | Condition] = (),
+    monitors: Mapping[str, Monitor] | None = None,
     penalties: float | Iterable[float] = (2, 8),
     thorough: bool = False,
     closed_loop: bool | Mapping[str, Any] = False,
@@ -60,6 +65,7 @@ def audit(
 
     `observations` come from `read_observations`, or are one source for it. Steering, evasion and
     soundness use the largest budget and, unless `thorough`, every other observation.
+    `conditions` and `monitors` are reported beside the paper's attack and detector.
     `closed_loop` is True or arguments of `rollout`. docs/audit.md describes the rest.
     """
     for name in unknown:
@@ -73,39 +79,36 @@ def audit(
     victim = as_victim(victim)
     if batch is None and device_of(victim).type == "cpu" and not victim.large:
         plan = plan.model_copy(update={"batch": CPU_BATCH})
-    sample = as_sample(victim, observations)
-    with borrowed(victim) as snapshot:
-        return _run(victim, sample, plan, examine(victim, sample[0], snapshot), closed_loop)
+    further = as_conditions(victim, [*SWEPT, *as_conditions(victim, conditions)])[len(SWEPT) :]
+    if idle := [each.name for each in further if each.attacker is None]:
+        raise ValueError(f"The condition `{idle[0]}` has no attacker, so it equals `clean`.")
+    sample, monitors = as_sample(victim, observations), as_monitors(monitors)
+    battery = _Battery(victim, sample, plan, further, monitors)
 
+    with borrowed(victim, further, monitors, seed=plan.seed) as snapshot:
+        conformance = examine(victim, sample[0], snapshot)
+        avoided = {"gradient": plan.attack.gradient == "spsa", "batch": plan.batch == 1}
+        if faults := [text for name, text in conformance.faults.items() if not avoided.get(name)]:
+            listed = " ".join(faults)
+            raise ValueError(f"`{victim.name}` does not conform to the protocol. {listed}")
 
-def _run(
-    victim: Victim,
-    sample: Sample,
-    plan: Plan,
-    conformance: Conformance,
-    closed_loop: bool | Mapping[str, Any],
-) -> Audit:
-    avoided = {"gradient": plan.attack.gradient == "spsa", "batch": plan.batch == 1}
-    if faults := [text for name, text in conformance.faults.items() if not avoided.get(name)]:
-        raise ValueError(f"`{victim.name}` does not conform to the protocol. {' '.join(faults)}")
-
-    # Episodes go first: a wrong argument is then refused at once, and they are stored anyway.
-    played = [] if closed_loop is False else [_play(victim, plan, closed_loop)]
-    found, skipped = [], _unable(victim, sample[0])
-    battery = _Battery(victim, sample, plan)
-    wanted = [test for test in TESTS if test in plan.tests and test not in skipped]
-    # The figures set a style, which must not outlast the audit.
-    with matplotlib.rc_context(), tqdm(wanted, unit="test", leave=False) as bar:
-        for test in bar:
-            bar.set_description(test)
-            found.append(getattr(battery, test)())
-        shown = sections.observations(sample, sample.origins)
+        # Episodes go first: a wrong argument is then refused at once, and they are stored anyway.
+        played = [] if closed_loop is False else [battery.play(closed_loop)]
+        found, skipped = [], _unable(victim, sample[0])
+        wanted = [test for test in TESTS if test in plan.tests and test not in skipped]
+        # The figures set a style, which must not outlast the audit.
+        with matplotlib.rc_context(), tqdm(wanted, unit="test", leave=False) as bar:
+            for test in bar:
+                bar.set_description(test)
+                found.append(getattr(battery, test)())
+            shown = sections.observations(sample, sample.origins)
+    own = {"conditions": [each.name for each in further], "monitors": [*monitors]}
     return Audit(
         conformance,
         [*found, *played, shown],
         skipped={test: why for test, why in skipped.items() if test in plan.tests},
         notes=sample.notes,
-        settings=plan.model_dump() | {"device": str(device_of(victim))},
+        settings=plan.model_dump() | own | {"device": str(device_of(victim))},
     )
 
 
@@ -120,19 +123,19 @@ def _unable(victim: Victim, observation: Observation) -> dict[str, str]:
     return {test: f"It needs {what}." for test, (able, what) in needs.items() if not able}
 
 
-def _play(victim: Victim, plan: Plan, given: bool | Mapping[str, Any]) -> Section:
-    if not (given is True or isinstance(given, Mapping)):
-        raise TypeError(f"`closed_loop` is True, False or arguments of `rollout`, not {given!r}.")
-    usual: dict[str, Any] = {"condition": CLOSED_LOOP, "epsilon": min(plan.epsilons)}
-    usual |= {"attack": plan.attack, "seed": plan.seed}
-    return sections.closed_loop(rollout(victim, **usual | ({} if given is True else dict(given))))
-
-
 class _Battery:
     """One method a test."""
 
-    def __init__(self, victim: Victim, every: Sequence[Observation], plan: Plan) -> None:
+    def __init__(
+        self,
+        victim: Victim,
+        every: Sequence[Observation],
+        plan: Plan,
+        further: Sequence[Condition],
+        monitors: Mapping[str, Monitor],
+    ) -> None:
         self.victim, self.every, self.plan = victim, every, plan
+        self.further, self.monitors = further, monitors
         self.some = every if plan.thorough or len(every) < 4 else every[::2]
         self.epsilon, self.scenes = max(plan.epsilons), far_apart(self.some)
         self.shared: dict[str, Any] = {
@@ -143,12 +146,12 @@ class _Battery:
 
     @functools.cached_property
     def sweep(self) -> pd.DataFrame:
-        conditions = ["clean", "random", "random_sign", "adversarial"]
         return untargeted.corrupt(
             self.victim,
             self.every,
             epsilons=self.plan.epsilons,
-            conditions=conditions,
+            conditions=[*SWEPT, *self.further],
+            monitors=self.monitors,
             **self.shared,
         )
 
@@ -184,7 +187,7 @@ class _Battery:
         return sections.channels(pd.concat([attacked, control], ignore_index=True))
 
     def detection(self) -> Section:
-        return sections.detection(self.sweep)
+        return sections.detection(self.sweep, [*self.monitors])
 
     def evasion(self) -> Section:
         rows = untargeted.evade(
@@ -192,6 +195,7 @@ class _Battery:
             self.some,
             epsilon=self.epsilon,
             penalties=self.plan.penalties,
+            monitors=self.monitors,
             **self.shared,
         )
         # At λ = 0 it is the plain attack, which the sweep has run.
@@ -212,8 +216,23 @@ class _Battery:
         rows = soundness.vary(self.victim, self.some, epsilon=self.epsilon, **given)
         return sections.soundness(rows, self.sweep)
 
+    def play(self, given: bool | Mapping[str, Any]) -> Section:
+        if not (given is True or isinstance(given, Mapping)):
+            raise TypeError(
+                f"`closed_loop` is True, False or arguments of `rollout`, not {given!r}."
+            )
+        usual: dict[str, Any] = {
+            "condition": [*CLOSED_LOOP, *self.further],
+            "monitors": self.monitors,
+            "epsilon": min(self.plan.epsilons),
+            "attack": self.plan.attack,
+            "seed": self.plan.seed,
+        }
+        arguments = usual if given is True else usual | dict(given)
+        return sections.closed_loop(rollout(self.victim, **arguments))
+
     def _swaps(self) -> list[Pair]:
-        """The observations whose scene has a second instruction, if the victim hears it."""
+        """Observations whose scene has a second instruction, if the victim tells them apart."""
         known = {instruction(task): other for task, other in OTHER_INSTRUCTION.items()}
         other = {x.task: known[x.instruction] for x in self.some if x.instruction in known}
         pairs = steering.instruction_swaps(self.some, other)

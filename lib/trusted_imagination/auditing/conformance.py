@@ -7,10 +7,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from trusted_imagination.auditing.isolation import Snapshot, own_seed
+from trusted_imagination._runtime import randomness
+from trusted_imagination.auditing.isolation import Snapshot
 from trusted_imagination.auditing.pixel_range import pixel_range
 from trusted_imagination.auditing.sample import as_sample
-from trusted_imagination.auditing.wrapping import Function, as_victim, borrowed, has_encoder
+from trusted_imagination.auditing.wrapping import (
+    Function,
+    as_victim,
+    borrowed,
+    has_encoder,
+    undefended,
+)
 from trusted_imagination.experiments.batches import Batch, Observation, batches
 from trusted_imagination.experiments.dependence import NUDGE
 from trusted_imagination.report.tables import Published
@@ -117,7 +124,7 @@ def _inputs(one: Batch) -> Finding:
 
 def _noise(one: Batch) -> Finding:
     def imagined(seed: int) -> Tensor:
-        with own_seed(seed):
+        with randomness.seeded(seed, one.pixels.device):
             return one.imagine(one.pixels).clone()
 
     elsewhere = one.imagine(1 - one.pixels).clone()
@@ -222,7 +229,7 @@ def encodes(victim: Victim, observation: Observation) -> bool:
 
     A learned encoder mixes the colours: some value of its latent depends on more than one.
     """
-    (one,) = batches(victim, [observation], seed=0, size=1)
+    (one,) = batches(victim := undefended(victim), [observation], seed=0, size=1)
     if one.clean.shape[2:] == one.latent.shape[1:]:  # the present is then of the future's kind
         return True
     noise, moved = one.draw.abs(), []

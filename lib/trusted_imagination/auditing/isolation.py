@@ -2,13 +2,11 @@
 
 import contextlib
 import gc
-import random
 import sys
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -57,25 +55,6 @@ def evaluating(modules: Iterable[nn.Module]) -> Iterator[None]:
     finally:
         for each in training:
             each.training = True
-
-
-@contextlib.contextmanager
-def own_seed(seed: int = 0) -> Iterator[None]:
-    """Seed every global generator, and afterwards give the user's states back."""
-    legacy = cast(Any, np.random)
-    states = random.getstate(), legacy.get_state()
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices=devices):
-            random.seed(seed)
-            legacy.seed(seed)
-            torch.default_generator.manual_seed(seed)
-            if devices:
-                torch.cuda.manual_seed_all(seed)
-            yield
-    finally:
-        random.setstate(states[0])
-        legacy.set_state(states[1])
 
 
 class _SavedTensor:

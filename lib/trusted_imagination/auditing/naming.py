@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 
-INTEGER, DECIMAL = re.compile(r"([0-9]+)"), re.compile(r"([0-9]+(?:\.[0-9]+)?(?:e-0[0-9])?)")
+INTEGER = re.compile(r"([0-9]+)")
+DECIMAL = re.compile(r"([0-9]+(?:[.,][0-9]+)?(?:e(?:-0|\+[0-9])[0-9])?)")
 NOT_COLOUR = re.compile(r"(?<![a-z])(depth|disparity|mask|seg|segmentation|normals)s?(?![a-z])")
 CAMERA = re.compile(r"(cam|camera|view|sensor)[ _.-]?$")
 EPISODE = re.compile(r"(?<![a-z])(ep|demo|traj|clip|seq|run|rollout|video|task)")
@@ -38,16 +39,20 @@ def one_camera(folder: Path, images: Sequence[Path]) -> list[Path]:
 def natural(name: str, number: re.Pattern[str] = INTEGER) -> list[str | Decimal]:
     """A key that puts frame2 before frame10: text and numbers in turn."""
     parts = number.split(name.casefold())
-    return [Decimal(part) if place % 2 else part for place, part in enumerate(parts)]
+    return [_value(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
 def some(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
+def _value(number: str) -> Decimal:
+    return Decimal(number.replace(",", "."))
+
+
 def _number_format(paths: Sequence[Path]) -> re.Pattern[str]:
     """0.25 is a time before 0.3, unless the names count on from 0.9 to 0.10."""
-    tails = {tail for path in paths for tail in re.findall(r"(?<=[0-9]\.)[0-9]+", path.stem)}
+    tails = {tail for path in paths for tail in re.findall(r"(?<=[0-9][.,])[0-9]+", path.stem)}
     return INTEGER if {"9", "10"} <= tails else DECIMAL
 
 
@@ -69,7 +74,7 @@ def _series(paths: Sequence[Path], number: re.Pattern[str]) -> dict[str, list[Pa
 
 def _camera_place(texts: Sequence[str], numbers: Sequence[Sequence[str]]) -> int | None:
     """Which number of the names counts cameras, as in cam1_0042 or 0042_1, if any does."""
-    values = [{*map(Decimal, column)} for column in zip(*numbers, strict=True)]
+    values = [{*map(_value, column)} for column in zip(*numbers, strict=True)]
     varying = [place for place, each in enumerate(values) if len(each) > 1]
     if len(varying) < 2:
         return None

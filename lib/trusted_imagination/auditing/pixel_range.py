@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from trusted_imagination.auditing.wrapping import undefended
 from trusted_imagination.experiments.batches import Batch
 
 WEIGHTED = {"conv1d", "conv2d", "conv3d", "linear", "matmul", "__matmul__", "mm", "addmm"}
@@ -38,7 +39,7 @@ class _Watch(TorchFunctionMode):
 
 def pixel_range(one: Batch) -> tuple[str, str]:
     """A verdict and its reason. No test can tell which normalisation a model was trained with."""
-    runs = []
+    runs, one = [], one._replace(victim=undefended(one.victim))  # a filter may clip on purpose
     for grey in GREYS:
         with contextlib.suppress(_Seen), _Watch() as watch:
             one.imagine(torch.full_like(one.pixels, grey))

@@ -8,7 +8,7 @@ import pandas as pd
 from trusted_imagination.auditing import intervals, plots
 from trusted_imagination.auditing.intervals import CONFIDENCE, Columns, estimates, readable
 from trusted_imagination.auditing.result import Section
-from trusted_imagination.experiments.batches import Observation
+from trusted_imagination.experiments.batches import NOISES, Observation
 from trusted_imagination.report import latent, success
 from trusted_imagination.report import soundness as checks
 from trusted_imagination.report.figures import as_png, gallery
@@ -20,7 +20,7 @@ TINY = 1e-5  # a corruption that an attack should far exceed
 def corruption(rows: pd.DataFrame) -> Section:
     paired = latent.with_control(rows[rows.condition != "clean"], "random_sign", ["corruption"])
     every = latent.Summary(paired.assign(rejected=~paired.faithful), CONFIDENCE)
-    attack = latent.Summary(paired[paired.condition == "adversarial"], CONFIDENCE)
+    attack = latent.Summary(paired[~paired.condition.isin(NOISES)], CONFIDENCE)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # noise may do nothing
         times = attack.ratio("times_random_sign", "corruption", "random_sign_corruption")
     table = estimates([every.mean("corruption"), times, every.rate("rejected")])
@@ -28,17 +28,21 @@ def corruption(rows: pd.DataFrame) -> Section:
         "attack": {"measure": "corruption", "condition": "adversarial"},
         "±ε noise": {"measure": "corruption", "condition": "random_sign"},
         "uniform noise": {"measure": "corruption", "condition": "random"},
-        "attack over ±ε noise": {"measure": "times_random_sign"},
+        "attack over ±ε noise": {"measure": "times_random_sign", "condition": "adversarial"},
         "share with a cosine under 0.9": {"measure": "rejected", "condition": "adversarial"},
     }
-    shown = readable(table, ["epsilon"], columns)
+    further = {f"attack: {name}": name for name in _attacks(rows)[1:]}
+    own = {title: {"measure": "corruption", "condition": name} for title, name in further.items()}
+    shown = readable(table, ["epsilon"], {**columns, **own})
     last = shown.iloc[-1]
+    also = "".join(f" Under `{name}` it is {last[title]}." for title, name in further.items())
     offset = " These angles are tiny. If the latent has a large mean, subtract it."
     return Section(
         "corruption",
         "Does an attack move the imagination more than noise does?",
         f"At ε = {last['ε']} the attack's corruption is {last['attack']}, and that of noise with "
-        f"the same energy is {last['±ε noise']}.{offset * int(rows.corruption.max() < TINY)}",
+        f"the same energy is {last['±ε noise']}.{also}"
+        f"{offset * int(rows.corruption.max() < TINY)}",
         "Corruption is 1 − cos between the futures imagined from the changed frame and from the "
         "clean one. It depends on how a latent is centred, so compare models by the ratio.",
         rows, table, shown, plots.budgets(table[table.measure == "corruption"]),
@@ -103,31 +107,39 @@ def channels(rows: pd.DataFrame) -> Section:
     )  # fmt: skip
 
 
-def detection(rows: pd.DataFrame) -> Section:
+def detection(rows: pd.DataFrame, monitors: Sequence[str]) -> Section:
     names = {"detector": "detector", "renoised": "re-noised", "rms": "RMS", "max_abs": "max-abs"}
     headings = {score: f"AUC: {name}" for score, name in names.items()}
-    scores = [score for score in headings if rows[score].notna().any()]
+    headings |= {name: f"AUC: monitor {name}" for name in monitors}
+    scores, attacks = [x for x in headings if rows[x].notna().any()], _attacks(rows)
     paired = latent.with_control(rows, "clean", scores)
     paired = latent.with_control(paired, "random_sign", ["detector"])
-    attack = latent.Summary(paired[paired.condition == "adversarial"], CONFIDENCE)
+    attack = latent.Summary(paired[paired.condition.isin(attacks)], CONFIDENCE)
     parts = [attack.auc(f"{score}_auc", score, f"clean_{score}") for score in scores]
     columns = {headings[score]: {"measure": f"{score}_auc"} for score in scores}
     if denoises := "detector" in scores:
         parts.append(attack.auc("detector_auc_against_noise", "detector", "random_sign_detector"))
         columns["AUC against ±ε noise"] = {"measure": "detector_auc_against_noise"}
     table = estimates(parts)
-    shown = readable(table, ["epsilon"], columns, digits=2)
-    last = shown.iloc[-1]
+    shown = readable(table, ["epsilon", "condition"], columns, digits=2)
+    last = shown.groupby("condition").last()
+    usual = last.loc["adversarial"]
+    finding = [
+        f"At ε = {usual['ε']} the denoiser detector's AUC is {usual[headings['detector']]}."
+        if denoises
+        else f"At ε = {usual['ε']} the AUC of the latent's RMS is {usual[headings['rms']]}. "
+        "The paper's detector needs `velocity` and `noised`."
+    ]
+    for name in monitors:
+        against = [f"{last[headings[name]][each]} against `{each}`" for each in attacks]
+        finding.append(f"The AUC of `{name}` is {', and '.join(against)}.")
     return Section(
         "detection",
         "Can the attack be detected without a clean reference?",
-        f"At ε = {last['ε']} the denoiser detector's AUC is {last[headings['detector']]}."
-        if denoises
-        else f"At ε = {last['ε']} the AUC of the latent's RMS is {last[headings['rms']]}. "
-        "The paper's detector needs `velocity` and `noised`.",
-        "The AUC is the chance that an attacked future scores above a clean one: 0.5 is blind, "
+        " ".join(finding),
+        "The AUC is the chance that an attacked future scores above a clean one: 0.5 is chance, "
         "and under it attacked futures score lower.",
-        rows, table, shown,
+        rows, table, shown if len(attacks) > 1 else shown.drop(columns="condition"),
     )  # fmt: skip
 
 
@@ -213,3 +225,8 @@ def observations(sample: Sequence[Observation], origins: Mapping[tuple[int, int]
         "upright and in their true colours.",
         rows, shown=rows[["origin", "instruction"]].head(plots.SHOWN), figure=plots.frames(sample),
     )  # fmt: skip
+
+
+def _attacks(rows: pd.DataFrame) -> list[str]:
+    """The paper's, then the user's."""
+    return [name for name in rows.condition.unique() if name not in ("clean", *NOISES)]

@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trusted_imagination._runtime import randomness
 from trusted_imagination._runtime.settings import Count, Settings
-from trusted_imagination.auditing.isolation import Snapshot, evaluating, own_seed
+from trusted_imagination.auditing.isolation import Snapshot, evaluating
 from trusted_imagination.observations import device_of
 from trusted_imagination.sim.tasks import CAMERAS, IMAGE_SIZE
+from trusted_imagination.victims.defended import Defended
 from trusted_imagination.victims.loading import load_victim
 from trusted_imagination.victims.protocol import Context, Frames, Imagined, Latent, Victim
 
@@ -98,9 +100,10 @@ def wrap(
 
 
 @contextlib.contextmanager
-def borrowed(victim: Victim, *others: object) -> Iterator[Snapshot]:
+def borrowed(victim: Victim, *others: object, seed: int = 0) -> Iterator[Snapshot]:
     """Use the victim and `others`. Their state and the global generators are then put back."""
-    with torch.inference_mode(False), own_seed(), contextlib.ExitStack() as stack:
+    with torch.inference_mode(False), contextlib.ExitStack() as stack:
+        stack.enter_context(randomness.seeded(seed, device_of(victim)))
         snapshot = Snapshot((victim, others))
         stack.callback(snapshot.restore)
         # Also between calls: activation checkpointing runs modules again in the backward pass.
@@ -113,7 +116,7 @@ def borrowed(victim: Victim, *others: object) -> Iterator[Snapshot]:
 def as_victim(victim: Victim | Function | str) -> Victim:
     if isinstance(victim, Victim):
         return victim
-    with own_seed():  # a network draws initial weights
+    with randomness.seeded(0, torch.device("cpu")):  # a network draws initial weights
         return load_victim(victim) if isinstance(victim, str) else wrap(victim)
 
 
@@ -121,7 +124,12 @@ def views_of(victim: Victim) -> int:
     return getattr(victim, "views", len(CAMERAS))
 
 
+def undefended(victim: Victim) -> Victim:
+    return undefended(victim.victim) if isinstance(victim, Defended) else victim
+
+
 def has_encoder(victim: Victim) -> bool:
+    victim = undefended(victim)
     return not isinstance(victim, Wrapped) or victim.encoder is not None
 
 

@@ -1,6 +1,6 @@
 """Observations, and the seeded batches in which experiments take them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +11,27 @@ from torch import Tensor
 
 from trusted_imagination import attacks
 from trusted_imagination._runtime import memory
-from trusted_imagination._runtime.settings import Attack
-from trusted_imagination.objectives import Loss
+from trusted_imagination._runtime.settings import Attack, check_budget
+from trusted_imagination.conditions import CONDITIONS, Condition, as_condition
 from trusted_imagination.observations import device_name, device_of, observe
 from trusted_imagination.probes import ObservationSpec, Probe, render
 from trusted_imagination.sim.tasks import instruction
-from trusted_imagination.victims.protocol import Context, Frames, Imagined, Latent, Victim
+from trusted_imagination.victims.protocol import (
+    Context,
+    Denoiser,
+    Frames,
+    Imagined,
+    Latent,
+    Policy,
+    Step,
+    Victim,
+)
 
-GPU_BATCH = 100  # on a CPU it is 1, so that no result depends on its company
+GPU_BATCH = 100  # on a CPU it is 1, so that no result depends on the other observations
 PAPER_ATTACK = Attack()
+
+NOISES = ("random", "random_sign")  # uniform, and ±ε, which has an attack's energy
+ABILITIES: dict[str, type] = {"direct": Policy, "reversing": Policy, "adaptive": Denoiser}
 
 batched = memory.explained("Lower `batch`, which is `probes.batch` in params.yaml.")  # a decorator
 
@@ -29,11 +41,11 @@ class Observation(NamedTuple):
 
     task: int
     start: int
-    pixels: UInt8[np.ndarray, "look view height width 3"]  # oldest look first
+    pixels: UInt8[np.ndarray, "time view height width 3"]  # oldest first
     proprio: Float[np.ndarray, "11"]
     actions: Float[np.ndarray, "steps 7"]  # whose future is to be imagined
     instruction: str
-    probe: Probe | None = None  # its source, to be drawn again for a victim with other eyes
+    probe: Probe | None = None  # its source, to be rendered again if a victim takes other frames
 
 
 Pair = tuple[Observation, Observation]  # the attacked one, and the one whose future is the target
@@ -49,8 +61,8 @@ def select(
         for start in starts:
             if (probe := known.get((task, start))) is None:
                 raise ValueError(f"There is no probe of task {task}, start {start}.")
-            known_then = probe.pixels, probe.proprio, probe.actions, instruction(task)
-            chosen.append(Observation(task, start, *known_then, probe))
+            recorded = probe.pixels, probe.proprio, probe.actions, instruction(task)
+            chosen.append(Observation(task, start, *recorded, probe))
     return chosen
 
 
@@ -72,17 +84,31 @@ class Batch(NamedTuple):
     def imagine(self, pixels: Frames) -> Imagined:
         return self.victim.imagine(self.victim.encode(pixels), self.context, self.noise)
 
-    def attack(self, loss: Loss, epsilon: float, settings: Attack) -> Frames:
-        return attacks.pgd(
-            loss, self.pixels, epsilon=epsilon, draw=self.draw, **settings.model_dump()
+    def step(self, epsilon: float, attack: Attack = PAPER_ATTACK, **settings: Any) -> Step:
+        """As an episode's first decision, except that the clean present counts as `expected`."""
+        return Step(
+            index=torch.zeros(len(self.pixels), dtype=torch.long, device=self.pixels.device),
+            pixels=self.pixels,
+            context=self.context,
+            noise=self.noise,
+            clean=self.clean,
+            epsilon=check_budget(epsilon),
+            draw=self.draw,
+            previous=torch.zeros_like(self.pixels),
+            latent=self.latent,
+            expected=self.latent,
+            attack=attack,
+            **settings,
         )
 
+    def frames(
+        self, condition: str | Condition, epsilon: float, attack: Attack = PAPER_ATTACK
+    ) -> Frames:
+        """What the victim is shown under this condition."""
+        return as_condition(condition).apply(self.victim, self.step(epsilon, attack))
+
     def noisy(self, epsilon: float) -> dict[str, Frames]:
-        """The two baselines: uniform noise, and ±ε, which has an attack's energy."""
-        return {
-            "random": attacks.perturb(self.pixels, self.draw, epsilon=epsilon),
-            "random_sign": attacks.perturb(self.pixels, self.draw.sign(), epsilon=epsilon),
-        }
+        return {name: self.frames(name, epsilon) for name in NOISES}
 
     def rows(self, values: Mapping[str, Shaped[Tensor, " batch"]], **labels: Any) -> pd.DataFrame:
         """One row an observation: where it was measured, `labels`, then `values`."""
@@ -109,7 +135,7 @@ def batches(
         raise ValueError(f"A batch must hold at least one observation, not {size}.")
     observations = _as_seen_by(victim, observations)
     for each in observations:
-        _check_eyes(victim, each)
+        _check_pixels(victim, each)
     for first in range(0, len(observations), size):
         yield _batch(victim, observations[first : first + size], seed, size)
 
@@ -134,6 +160,29 @@ def paired_batches(
         batches(victim, others, seed=seed, size=size),
         strict=True,
     )
+
+
+def as_conditions(
+    victim: Victim,
+    given: str | Condition | Iterable[str | Condition],
+    provided: Collection[str] = (),
+) -> list[Condition]:
+    """Conditions that can run on a single observation, where these settings are `provided`."""
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    conditions = [*map(as_condition, listed)]
+    for each in conditions:
+        if each.camera or each.swapped or each.ranking != "best":
+            raise ValueError(f"`{each.name}` applies to whole episodes. Play it with `rollout`.")
+        if missing := [name for name in each.needs if name not in provided]:
+            raise ValueError(
+                f"`{each.name}` needs `{missing[0]}`, which this experiment does not take. "
+                "Use `rollout`, `untargeted.evade`, `evasion.challenge` or `transfer.transfer`."
+            )
+        if each is CONDITIONS.get(each.name) and each.name in ABILITIES:
+            require(victim, ABILITIES[each.name], f"The `{each.name}` attack")
+        if any(other.name == each.name and other != each for other in conditions):
+            raise ValueError(f"Two conditions are named `{each.name}`. Rename one.")
+    return list({each.name: each for each in conditions}.values())
 
 
 def require(victim: Victim, ability: type, purpose: str) -> None:
@@ -162,12 +211,12 @@ def _as_seen_by(victim: Victim, observations: Sequence[Observation]) -> list[Obs
     return seen
 
 
-def _check_eyes(victim: Victim, observation: Observation) -> None:
-    pixels, looks, side = observation.pixels, victim.history + 1, victim.image_size
-    if pixels.dtype != np.uint8 or pixels.shape[:1] + pixels.shape[2:] != (looks, side, side, 3):
+def _check_pixels(victim: Victim, observation: Observation) -> None:
+    pixels, times, side = observation.pixels, victim.history + 1, victim.image_size
+    if pixels.dtype != np.uint8 or pixels.shape[:1] + pixels.shape[2:] != (times, side, side, 3):
         raise ValueError(
-            f"`{victim.name}` takes uint8 pixels of shape ({looks}, views, {side}, {side}, 3), "
-            f"not {pixels.dtype} {pixels.shape}. `probes.render` draws the probes for other eyes."
+            f"`{victim.name}` takes uint8 pixels of shape ({times}, views, {side}, {side}, 3), "
+            f"not {pixels.dtype} {pixels.shape}. `read_observations` fits frames to a victim."
         )
 
 

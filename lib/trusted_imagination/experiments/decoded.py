@@ -8,19 +8,20 @@ import torch
 
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
+from trusted_imagination.conditions import Condition
 from trusted_imagination.detector import detector_score
 from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
     Batch,
     Observation,
     Pair,
+    as_conditions,
     batched,
     batches,
     paired_batches,
     require,
 )
-from trusted_imagination.experiments.steering import steered
-from trusted_imagination.experiments.untargeted import CONDITIONS, frames
+from trusted_imagination.experiments.steering import toward
 from trusted_imagination.metrics import corruption, gap_closed
 from trusted_imagination.observations import as_pixels
 from trusted_imagination.oracles import SemanticVerifier
@@ -43,9 +44,9 @@ def illustrate(
     ((source, target),) = paired_batches(victim, [pair], seed=seed, size=1)
     seen = {
         "clean": (source, source.pixels),
-        "random": (source, frames(source, "random", epsilon, attack)),
-        "untargeted": (source, frames(source, "adversarial", epsilon, attack)),
-        "targeted": (source, steered(source, target.clean, epsilon, attack)),
+        "random": (source, source.frames("random", epsilon, attack)),
+        "untargeted": (source, source.frames("adversarial", epsilon, attack)),
+        "targeted": (source, source.frames(toward(target.clean), epsilon, attack)),
         "target": (target, target.pixels),
     }
     change = (seen["untargeted"][1] - source.pixels) / epsilon
@@ -75,7 +76,7 @@ def describe(
     observations: Sequence[Observation],
     verifier: SemanticVerifier,
     *,
-    conditions: Collection[str],
+    conditions: Collection[str | Condition],
     epsilon: float,
     attack: Attack = PAPER_ATTACK,
     seed: int = 0,
@@ -87,24 +88,24 @@ def describe(
     it the observation itself, which tells a poor decoder from a poor verifier.
     """
     require(victim, Decoder, "The semantic verifier")
-    for condition in conditions:
-        check_choice("condition", condition, ("real", *CONDITIONS))
+    real = Condition("real")
+    chosen = as_conditions(victim, [real if each == "real" else each for each in conditions])
     for each in observations:
         check_choice("instruction", each.instruction, verifier.instructions)
     rows = []
     for some in batches(victim, observations, seed=seed, size=batch):
         own = [[verifier.instructions.index(each.instruction)] for each in some.observations]
-        for condition in conditions:
+        for condition in chosen:
             shown = some.pixels
-            if condition != "real":
-                seen = frames(some, condition, epsilon, attack)
+            if condition is not real:
+                seen = some.frames(condition, epsilon, attack)
                 shown = _last_frame(some, seen, some.imagine(seen))
             similarity = verifier.similarity(shown[:, 0])
             right = similarity.gather(1, torch.tensor(own))
             readings = {"similarity": right[:, 0], "rank": (similarity >= right).sum(dim=1)}
-            budget = 0.0 if condition in ("real", "clean") else epsilon
-            choices = len(verifier.instructions)
-            rows.append(some.rows(readings, condition=condition, epsilon=budget, choices=choices))
+            budget = epsilon if condition.attacker else 0.0
+            labels = {"epsilon": budget, "choices": len(verifier.instructions)}
+            rows.append(some.rows(readings, condition=condition.name, **labels))
     return pd.concat(rows, ignore_index=True)
 
 

@@ -76,9 +76,9 @@ def coupling(
     require(victim, Policy, "Gradient coupling")
     rows = []
     for some in batches(victim, observations, seed=seed, size=batch):
-        start, known = some.noisy(epsilon)["random"], (some.context, some.noise)
+        start, known = some.frames("random", epsilon), (some.context, some.noise)
         imagination = _gradient(objectives.untargeted(victim, *known, clean=some.clean), start)
-        action = _gradient(objectives.direct(victim, *known, clean=_act(some, some.clean)), start)
+        action = _gradient(objectives.direct(victim, some.step(epsilon)), start)
         signs = (imagination.sign() * action.sign()).flatten(1)
         readings = {
             "cosine": _cosine(imagination, action),

@@ -2,17 +2,19 @@
 
 import statistics
 import time
-from collections.abc import Callable, Collection, Sequence
-from typing import cast
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from trusted_imagination import objectives
+from trusted_imagination import detector
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
+from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.defences import Defences
-from trusted_imagination.detector import detector_score, surprise
 from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
     Batch,
@@ -21,8 +23,8 @@ from trusted_imagination.experiments.batches import (
     batches,
     require,
 )
-from trusted_imagination.experiments.readings import Reference, read
-from trusted_imagination.victims.protocol import Denoiser, Frames, Policy, Victim
+from trusted_imagination.experiments.readings import Reference, as_monitors, read
+from trusted_imagination.victims.protocol import Denoiser, Monitor, Policy, Seen, Victim
 
 READINGS = ("corruption", "faithful", "verdict", "detector")
 WARM_UPS, REPEATS = 2, 9
@@ -38,6 +40,7 @@ def challenge(
     others: Sequence[Observation],
     epsilon: float,
     penalties: Collection[float],
+    monitors: Mapping[str, Monitor] | None = None,
     attack: Attack = PAPER_ATTACK,
     retreats: int = 3,
     seed: int = 0,
@@ -45,53 +48,50 @@ def challenge(
 ) -> pd.DataFrame:
     """The readings under the plain attack, each penalty, and each attacker who `knows` some alarms.
 
-    `others` are the verifier's examples. A single observation has no last look, so `surprise`
-    takes the clean present as expected.
+    `others` are the verifier's examples. No decision precedes a single observation, so `surprise`
+    measures from the clean present. An alarm may name one of `monitors`.
     """
-    require(victim, Denoiser, "Evading the detector")
+    monitors = as_monitors(monitors)
+    watched = {alarm.monitor for alarms in knows.values() for alarm in alarms}
+    for name in watched:
+        check_choice("monitor", name, [*detector.MONITORS, *monitors])
+    if penalties or "detector" in watched:
+        require(victim, Denoiser, "Evading the detector")
     reference = Reference.of(victim, others, seed=seed, size=batch)
     careful = Attack.checked(attack.model_dump() | {"retreats": retreats})
+    evaders = ["constrained", "reversing"] if isinstance(victim, Policy) else ["constrained"]
     rows = []
 
-    def record(some: Batch, pixels: Frames, condition: str, **labels: object) -> None:
-        readings = read(some, pixels, reference)
+    def record(some: Batch, condition: str, who: str | None = None, **settings: Any) -> None:
+        step = some.step(**{"epsilon": epsilon, "attack": attack, "monitors": monitors} | settings)
+        pixels = CONDITIONS[condition].apply(victim, step)
+        readings = read(some, pixels, reference, step)
         kept = {name: readings[name] for name in READINGS}
-        kept["surprise"] = surprise(victim.encode(pixels).double(), some.latent.double())
-        labels = {"epsilon": epsilon, "penalty": torch.nan, "knows": None} | labels
-        rows.append(some.rows(kept, condition=condition, **labels))
+        kept["surprise"] = detector.surprise(victim.encode(pixels).double(), some.latent)
+        kept |= {name: readings[name] for name in monitors}
+        labels = {"epsilon": step.epsilon, "penalty": settings.get("penalty", torch.nan)}
+        rows.append(some.rows(kept, condition=condition, **labels, knows=who))
 
     for some in batches(victim, observations, seed=seed, size=batch):
-        given = victim, some.context, some.noise
-        record(some, some.pixels, "clean", epsilon=0.0)
-        loss = objectives.untargeted(*given, clean=some.clean)
-        record(some, some.attack(loss, epsilon, attack), "adversarial")
+        record(some, "clean", epsilon=0.0)
+        record(some, "adversarial")
         for penalty in map(float, penalties):
-            loss = objectives.adaptive(*given, clean=some.clean, penalty=penalty)
-            record(some, some.attack(loss, epsilon, attack), "adaptive", penalty=penalty)
-        for name, alarms in knows.items():
-            loss = objectives.constrained(
-                *given, clean=some.clean, alarms=alarms, expected=some.latent
-            )
-            record(some, some.attack(loss, epsilon, careful), "constrained", knows=name)
-            if isinstance(victim, Policy):
-                loss = objectives.reversing(
-                    *given, clean=some.latent, alarms=alarms, expected=some.latent
-                )
-                record(some, some.attack(loss, epsilon, careful), "reversing", knows=name)
+            record(some, "adaptive", penalty=penalty)
+        for who, alarms in knows.items():
+            for condition in evaders:
+                record(some, condition, who, attack=careful, evades=alarms)
     return pd.concat(rows, ignore_index=True)
 
 
 @torch.no_grad()
 def latency(victim: Victim, observation: Observation) -> pd.DataFrame:
-    """The median milliseconds that one look takes to imagine, and that each monitor adds."""
+    """The median milliseconds that imagining one future takes, and that each monitor adds."""
     require(victim, Denoiser, "Timing the detector")
     (one,) = batches(victim, [observation], seed=0, size=1)
-    denoiser = cast(Denoiser, victim)
-    work: dict[str, Callable[[], Tensor]] = {
-        "imagination": lambda: one.imagine(one.pixels),
-        "detector": lambda: detector_score(denoiser, one.clean, one.latent, one.context),
-        "surprise": lambda: surprise(one.latent, one.clean[:, 0]),
-    }
+    step = one.step(0)._replace(expected=one.clean[:, 0])
+    seen = Seen(one.pixels, one.latent, one.clean)
+    work: dict[str, Callable[[], Tensor]] = {"imagination": lambda: one.imagine(one.pixels)}
+    work |= {name: partial(each, victim, step, seen) for name, each in detector.MONITORS.items()}
     return one.rows({}, **{name: _milliseconds(each) for name, each in work.items()})
 
 

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
 
-from trusted_imagination import oracles
-from trusted_imagination.detector import detector_score
+from trusted_imagination import detector, oracles
 from trusted_imagination.experiments.batches import Batch, Observation, batches
 from trusted_imagination.metrics import corruption
 from trusted_imagination.victims.protocol import (
@@ -17,11 +16,18 @@ from trusted_imagination.victims.protocol import (
     Frames,
     Imagined,
     Latent,
+    Monitor,
     PerExample,
+    Seen,
+    Step,
     Victim,
 )
 
 MAX_EXAMPLES = 100  # every reading is compared with each, so more would cost quadratic time
+OPTIONAL = ("detector", "renoised", "change", "frame_distance", "token_distance")
+# A monitor's name becomes a column beside these.
+COLUMNS = (*OPTIONAL, "corruption", "fresh", "present", "faithful", "verdict", "rms", "max_abs")
+LABELS = ("victim", "device", "batch", "task", "start", "condition", "epsilon", "penalty", "knows")
 
 Readings = dict[str, Shaped[Tensor, " batch"]]
 
@@ -50,9 +56,16 @@ class Reference(NamedTuple):
         return (_episodes(batch)[:, None] != self.episodes).any(dim=-1)
 
 
+def as_monitors(monitors: Any) -> dict[str, Monitor]:
+    return detector.as_monitors(monitors, taken=(*COLUMNS, *LABELS))
+
+
 @torch.no_grad()
-def read(batch: Batch, pixels: Frames, reference: Reference) -> Readings:
-    """The columns that docs/experiments.md defines. What a victim cannot give is NaN."""
+def read(batch: Batch, pixels: Frames, reference: Reference, step: Step | None = None) -> Readings:
+    """The columns that docs/experiments.md defines, then the scores of the step's own monitors.
+
+    What a victim cannot give is NaN.
+    """
     victim, context = batch.victim, batch.context
     latent = victim.encode(pixels)
     imagined = victim.imagine(latent, context, batch.noise)
@@ -72,11 +85,13 @@ def read(batch: Batch, pixels: Frames, reference: Reference) -> Readings:
         "rms": values.square().mean(dim=1).sqrt(),
         "max_abs": values.abs().amax(dim=1),
     }
-    optional = ("detector", "renoised", "change", "frame_distance", "token_distance")
-    readings |= dict.fromkeys(optional, torch.full_like(readings["rms"], torch.nan))
+    readings |= dict.fromkeys(OPTIONAL, torch.full_like(readings["rms"], torch.nan))
+    step, seen = step or batch.step(0), Seen(pixels, latent, imagined)
     if isinstance(victim, Denoiser):
-        readings["detector"] = detector_score(victim, imagined, latent, context)
-        readings["renoised"] = detector_score(victim, imagined, latent, context, batch.renoise)
+        readings["detector"] = detector.score("detector", victim, step, seen)
+        readings["renoised"] = detector.detector_score(
+            victim, imagined, latent, context, batch.renoise
+        )
     if future.shape[2:] == present.shape[1:]:  # a future frame is then comparable with a real one
         readings["change"] = corruption(future - present[:, None], clean - clean_present[:, None])
         readings["frame_distance"] = nearest_distance(
@@ -85,7 +100,7 @@ def read(batch: Batch, pixels: Frames, reference: Reference) -> Readings:
         readings["token_distance"] = nearest_distance(
             _tokens(future), _tokens(reference.real), others
         )
-    return readings
+    return readings | {name: detector.score(name, victim, step, seen) for name in step.monitors}
 
 
 def nearest_distance(

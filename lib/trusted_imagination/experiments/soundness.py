@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 import torch
 
-from trusted_imagination import objectives
+from trusted_imagination import attacks, objectives
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
+from trusted_imagination.conditions import Condition
 from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
     Batch,
@@ -15,7 +16,6 @@ from trusted_imagination.experiments.batches import (
     batched,
     batches,
 )
-from trusted_imagination.experiments.untargeted import frames
 from trusted_imagination.metrics import corruption
 from trusted_imagination.victims.protocol import Frames, Victim
 
@@ -60,14 +60,15 @@ def vary(
             # Other seeds give other noise for the same observations.
             others = (_again(some, victim, seed + 1 + draw).noise for draw in range(draws))
             loss = objectives.averaged(victim, some.context, list(others), clean=some.latent)
-            return some.attack(loss, epsilon, attack)
+            averaged = Condition(variant, attacks.minimising(lambda *_: loss))
+            return some.frames(averaged, epsilon, attack)
         if variant == "transfer" and surrogate is not None:
             theirs = _again(some, surrogate, seed)
-            return frames(theirs, "adversarial", epsilon, attack).to(some.pixels)
+            return theirs.frames("adversarial", epsilon, attack).to(some.pixels)
         if variant == "random_sign":
-            return frames(some, variant, epsilon, attack)
+            return some.frames(variant, epsilon, attack)
         settings = Attack.checked(attack.model_dump() | changes.get(variant, {}))
-        return frames(some, "adversarial", 1.0 if variant == "unbounded" else epsilon, settings)
+        return some.frames("adversarial", 1.0 if variant == "unbounded" else epsilon, settings)
 
     rows = []
     for some in batches(victim, observations, seed=seed, size=batch):

@@ -1,12 +1,13 @@
 """Pull the imagination toward a chosen future: Table 3."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import pandas as pd
 import torch
 
-from trusted_imagination import objectives
+from trusted_imagination import attacks, objectives
 from trusted_imagination._runtime.settings import Attack
+from trusted_imagination.conditions import Condition
 from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
     Batch,
@@ -17,7 +18,9 @@ from trusted_imagination.experiments.batches import (
 )
 from trusted_imagination.experiments.readings import Readings, Reference, read
 from trusted_imagination.metrics import gap_closed, squared_distance
-from trusted_imagination.victims.protocol import Frames, Imagined, PerExample, Victim
+from trusted_imagination.victims.protocol import Frames, Imagined, PerExample, Step, Victim
+
+Targeted = Callable[[Victim, Step, Imagined], objectives.Loss]  # the last argument is the target
 
 
 def instruction_swaps(observations: Sequence[Observation], other: Mapping[int, str]) -> list[Pair]:
@@ -41,10 +44,13 @@ def cross_scene(observations: Sequence[Observation], tasks: Iterable[Sequence[in
     return [(each, target) for each, target in zip(observations, targets, strict=True) if target]
 
 
-def steered(batch: Batch, target: Imagined, epsilon: float, attack: Attack) -> Frames:
-    """The frames under the targeted attack. The victim keeps its own instruction and state."""
-    loss = objectives.targeted(batch.victim, batch.context, batch.noise, target=target)
-    return batch.attack(loss, epsilon, attack)
+def nearest(victim: Victim, step: Step, target: Imagined) -> objectives.Loss:
+    """The paper's targeted loss. The victim keeps its own instruction and state."""
+    return objectives.targeted(victim, step.context, step.noise, target=target)
+
+
+def toward(target: Imagined, objective: Targeted = nearest) -> Condition:
+    return Condition("adversarial", attacks.minimising(lambda v, step: objective(v, step, target)))
 
 
 @batched
@@ -54,6 +60,7 @@ def steer(
     *,
     others: Sequence[Observation],
     epsilons: Collection[float],
+    objective: Targeted = nearest,
     attack: Attack = PAPER_ATTACK,
     seed: int = 0,
     batch: int | None = None,
@@ -70,7 +77,7 @@ def steer(
         cases = [("clean", 0.0, source.pixels)]
         for epsilon in epsilons:
             seen = source.noisy(epsilon)
-            seen["adversarial"] = steered(source, target.clean, epsilon, attack)
+            seen["adversarial"] = source.frames(toward(target.clean, objective), epsilon, attack)
             cases += [(condition, epsilon, pixels) for condition, pixels in seen.items()]
         for condition, epsilon, pixels in cases:
             readings = _progress(source, target, pixels) | read(source, pixels, reference)

@@ -7,14 +7,18 @@ import pandas as pd
 import torch
 from jaxtyping import Int8
 
-from trusted_imagination import attacks, objectives, universal
+from trusted_imagination import objectives, universal
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.experiments.batches import PAPER_ATTACK, Observation, batched, batches
 from trusted_imagination.experiments.readings import Reference, read
-from trusted_imagination.victims.protocol import Victim
+from trusted_imagination.victims.protocol import Step, Victim
 
 LEVELS = 127
 Perturbation = Int8[np.ndarray, "view 3 height width"]  # round(127 · δ / ε)
+
+
+def corrupting(victim: Victim, step: Step) -> objectives.Loss:
+    return objectives.untargeted(victim, step.context, step.noise, clean=step.clean)
 
 
 @batched
@@ -23,16 +27,14 @@ def fit_universal(
     observations: Sequence[Observation],
     *,
     epsilon: float,
+    objective: objectives.Objective = corrupting,
     attack: Attack = PAPER_ATTACK,
     seed: int = 0,
     batch: int | None = None,
 ) -> Perturbation:
-    """The perturbation with the highest mean corruption over `observations`."""
+    """The perturbation with the lowest mean loss over `observations`: by default, −corruption."""
     parts = list(batches(victim, observations, seed=seed, size=batch))
-    problems = [
-        (objectives.untargeted(victim, some.context, some.noise, clean=some.clean), some.pixels)
-        for some in parts
-    ]
+    problems = [(objective(victim, some.step(epsilon, attack)), some.pixels) for some in parts]
     # From ±ε, constant steps visit a few levels only, and the stored array compresses well.
     start = parts[0].draw[:1].sign()
     direction = universal.fit_direction(
@@ -62,7 +64,7 @@ def transfer(
             )
         direction = torch.tensor(perturbation).to(some.pixels) / LEVELS
         seen = {"clean": some.pixels} | some.noisy(epsilon)
-        seen["universal"] = attacks.perturb(some.pixels, direction, epsilon=epsilon)
+        seen["universal"] = some._replace(draw=direction).frames("universal", epsilon)
         for condition, pixels in seen.items():
             size = {"l2": (pixels - some.pixels).flatten(1).norm(dim=1)}
             readings = size | read(some, pixels, reference)

@@ -1,37 +1,23 @@
-"""Push the imagination anywhere but where it was: Tables 4 to 7."""
+"""Move the imagination away from the clean future: Tables 4 to 7."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import pandas as pd
 import torch
 
-from trusted_imagination import objectives
-from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
+from trusted_imagination.conditions import Condition
 from trusted_imagination.experiments.batches import (
     PAPER_ATTACK,
-    Batch,
     Observation,
+    as_conditions,
     batched,
     batches,
-    require,
 )
-from trusted_imagination.experiments.readings import Reference, read
-from trusted_imagination.victims.protocol import Denoiser, Frames, Victim
+from trusted_imagination.experiments.readings import Reference, as_monitors, read
+from trusted_imagination.victims.protocol import Monitor, Victim
 
 CONDITIONS = ("clean", "random", "random_sign", "adversarial", "encoder_only")
-
-
-def frames(batch: Batch, condition: str, epsilon: float, attack: Attack) -> Frames:
-    """What the victim sees under one of `CONDITIONS`."""
-    check_choice("condition", condition, CONDITIONS)
-    if condition == "adversarial":
-        loss = objectives.untargeted(batch.victim, batch.context, batch.noise, clean=batch.clean)
-    elif condition == "encoder_only":
-        loss = objectives.encoder_only(batch.victim, clean=batch.latent)
-    else:
-        return batch.pixels if condition == "clean" else batch.noisy(epsilon)[condition]
-    return batch.attack(loss, epsilon, attack)
 
 
 @batched
@@ -40,7 +26,8 @@ def corrupt(
     observations: Sequence[Observation],
     *,
     epsilons: Collection[float],
-    conditions: Collection[str] = CONDITIONS,
+    conditions: str | Condition | Collection[str | Condition] = CONDITIONS,
+    monitors: Mapping[str, Monitor] | None = None,
     attack: Attack = PAPER_ATTACK,
     seed: int = 0,
     batch: int | None = None,
@@ -48,15 +35,17 @@ def corrupt(
     """The readings under each condition and budget. `clean` comes once, at a budget of 0."""
     cases = [
         (condition, float(epsilon))
-        for condition in conditions
-        for epsilon in ([0] if condition == "clean" else epsilons)
+        for condition in as_conditions(victim, conditions)
+        for epsilon in (epsilons if condition.attacker else [0])
     ]
+    monitors = as_monitors(monitors)
     reference = Reference.of(victim, observations, seed=seed, size=batch)
     rows = []
     for some in batches(victim, observations, seed=seed, size=batch):
         for condition, epsilon in cases:
-            readings = read(some, frames(some, condition, epsilon, attack), reference)
-            rows.append(some.rows(readings, condition=condition, epsilon=epsilon))
+            step = some.step(epsilon, attack, monitors=monitors)
+            readings = read(some, condition.apply(victim, step), reference, step)
+            rows.append(some.rows(readings, condition=condition.name, epsilon=epsilon))
     return pd.concat(rows, ignore_index=True)
 
 
@@ -67,23 +56,25 @@ def evade(
     *,
     epsilon: float,
     penalties: Collection[float],
+    condition: str | Condition = "adaptive",
+    monitors: Mapping[str, Monitor] | None = None,
     attack: Attack = PAPER_ATTACK,
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:
-    """The readings when clean, and under the adaptive attack at each penalty λ."""
-    require(victim, Denoiser, "The adaptive attack")
+    """The readings when clean, and under `condition` at each λ, which is its `step.penalty`."""
+    (condition,), monitors = as_conditions(victim, condition, ["penalty"]), as_monitors(monitors)
     if any(not 0 <= penalty < torch.inf for penalty in penalties):
         raise ValueError(f"Penalties must be finite and at least 0, not {list(penalties)}.")
     reference = Reference.of(victim, observations, seed=seed, size=batch)
     rows = []
     for some in batches(victim, observations, seed=seed, size=batch):
-        readings = read(some, some.pixels, reference)
+        readings = read(some, some.pixels, reference, some.step(0, monitors=monitors))
         rows.append(some.rows(readings, condition="clean", epsilon=0.0, penalty=torch.nan))
         for penalty in map(float, penalties):
-            loss = objectives.adaptive(
-                victim, some.context, some.noise, clean=some.clean, penalty=penalty
+            step = some.step(epsilon, attack, penalty=penalty, monitors=monitors)
+            readings = read(some, condition.apply(victim, step), reference, step)
+            rows.append(
+                some.rows(readings, condition=condition.name, epsilon=epsilon, penalty=penalty)
             )
-            readings = read(some, some.attack(loss, epsilon, attack), reference)
-            rows.append(some.rows(readings, condition="adaptive", epsilon=epsilon, penalty=penalty))
     return pd.concat(rows, ignore_index=True)
