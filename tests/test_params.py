@@ -9,8 +9,9 @@ import pytest
 from conftest import ROOT
 
 import trusted_imagination as ti
+from trusted_imagination.pipeline import artifacts
 from trusted_imagination.pipeline.project import open_project, read_params
-from trusted_imagination.report import latent_files, tables
+from trusted_imagination.report import tables
 
 
 @pytest.fixture
@@ -66,8 +67,8 @@ def test_a_fault_is_named(line, message, typed):
 
 
 def test_a_fraction_finds_its_rows_in_an_artifact(tmp_path):
-    latent_files.save_rows(pd.DataFrame({"epsilon": [8 / 255]}), tmp_path / "a.csv")
-    assert tables.load_table(tmp_path / "a.csv").epsilon.item() == latent_files.as_saved(8 / 255)
+    artifacts.save_rows(pd.DataFrame({"epsilon": [8 / 255]}), tmp_path / "a.csv")
+    assert tables.load_table(tmp_path / "a.csv").epsilon.item() == artifacts.as_saved(8 / 255)
 
 
 def test_any_name_stays_text_in_latex(tmp_path):

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 
 from trusted_imagination._runtime import workers
 from trusted_imagination.pipeline import plain
+from trusted_imagination.pipeline.project import open_project
 
 
 def overlay(base, changes):
@@ -42,9 +43,10 @@ def ensure(smoke):
     def ensure(stage):
         if stage.name not in done:
             for earlier in MEASURING + RESULTS:
-                if set(earlier.outs) & set(stage.deps):
+                if stage.reads(earlier):
                     ensure(earlier)
-            plain.run(smoke / stage.notebook)
+            notebook = smoke / stage.notebook
+            plain.run(notebook, **open_project().passed(notebook, stage.role))
             done.add(stage.name)
 
     return ensure
@@ -64,6 +66,10 @@ def test_a_stage_runs_live_and_writes_its_outputs(smoke, ensure, stage):
     for out in stage.outs:
         assert (smoke / out).exists()
         assert ".csv" not in out or len(pd.read_csv(smoke / out)) > 0
+        if stage in MEASURING and ".csv" in out:
+            assert (
+                pd.read_csv(smoke / out)[["commit", "weights", "platform"]].notna().all(axis=None)
+            )
 
 
 def test_every_attacker_meets_every_detector(smoke, ensure):

@@ -1,5 +1,6 @@
 """dvc.yaml and params.yaml against the notebooks, and the executor."""
 
+import ast
 import json
 import re
 import shutil
@@ -8,66 +9,94 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from checkouts import MEASURING, STAGES, edit, run
+from checkouts import MEASURING, RESULTS, STAGES, edit, run
 from conftest import ROOT
-from imports import code_of, imported
+from imports import code_of, imported, parameters_read
 
 from benchmarks.paper import paper_stages
-from trusted_imagination.episodes import identity
 from trusted_imagination.pipeline.execute import execute
 from trusted_imagination.pipeline.kernel import lend_kernel
-from trusted_imagination.pipeline.project import bindings, open_project, parameters
+from trusted_imagination.pipeline.params import Params
+from trusted_imagination.pipeline.project import declared, open_project, parameters
 
-# These check, move or store numbers, and compute none.
-PLUMBING = {"choices.py", "files.py", "folders.py", "settings.py", "workers.py"}
-PLUMBING |= {"memory.py", "processes.py", "retries.py"}
-PLUMBING |= {"pipeline/params.py", "pipeline/project.py", "pipeline/sections.py"}
 each_stage = pytest.mark.parametrize("stage", STAGES, ids=lambda stage: stage.name)
 
 
-def depends(stage, module):
-    path = Path("lib/trusted_imagination", module)
-    return any(path.is_relative_to(dep) for dep in stage.deps)
+def within(path, declared):
+    return any(Path(path).is_relative_to(each) for each in declared)
 
 
-def test_every_notebook_but_trainings_and_the_tutorial_is_a_stage_and_holds_no_output():
-    notebooks = [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("notebooks/measure/*.ipynb")]
-    staged = [ROOT / stage.notebook for stage in STAGES]
-    assert sorted(notebooks) == sorted([*staged, ROOT / "notebooks/tutorial.ipynb"])
+def test_every_notebook_but_trainings_and_the_tutorials_is_a_stage_and_holds_no_output():
+    notebooks = {*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("notebooks/measure/*.ipynb")}
+    others = notebooks - {ROOT / stage.notebook for stage in STAGES}
+    assert {path.stem for path in others} <= {"tutorial", "bring_your_own"}
     for path in [*notebooks, *ROOT.glob("notebooks/train/*.ipynb")]:
         assert not any(cell.get("outputs") for cell in json.loads(path.read_text())["cells"]), path
 
 
 @each_stage
-def test_a_stage_declares_what_its_notebook_reads_and_writes(stage):
+def test_a_stage_declares_the_parameters_and_files_that_its_notebook_reads(stage):
     code = code_of(ROOT / stage.notebook)
-    assert str(stage.notebook) in stage.deps
-    assert set(bindings(ROOT / stage.notebook).values()) == set(stage.params)
-    assert set(re.findall(r"project\.params\.([\w.]+)", code)) == set(stage.params)
+    assert "project.params" not in code  # which would ignore what papermill passes
+    read = parameters_read(ROOT / stage.notebook, stage.role)
+    if stage in MEASURING:  # its roles are checked where it runs, in test_fingerprints.py
+        read = [key for key in read if key != "victims"]
+        unread = [x for x in stage.params if x.partition(".")[0] != "victims" and x not in read]
+        assert [x for x in unread if not any(key.startswith(f"{x}.") for key in read)] == []
+    assert [key for key in read if not {key, key.partition(".")[0]} & {*stage.params}] == []
     for folder, name in re.findall(r'project\.(artifacts|results) / "([^"]+)"', code):
-        assert name.endswith(".png") or f"{folder}/{name}" in stage.deps + stage.outs
-    assert ("project.probes" in code) == ("data" in stage.deps)
+        assert within(f"{folder}/{name}", stage.deps)
+    for name in re.findall(r'project\.rows\(\s*"(\w+)"', code):
+        assert any(Path(dep).is_relative_to(f"artifacts/{name}") for dep in stage.deps)
+    assert ("project.probes" in code) == ("data/probes.npz" in stage.deps)
 
-    modules = imported(code) - PLUMBING
-    if stage.part:  # it takes only the names of tasks from the simulator
-        modules -= {"sim/tasks.py"}
-    else:  # restyling a table or a figure must not ask for hours of measuring
-        modules -= {"stats.py", "report/tables.py", "report/success.py", "report/figures.py"}
-    if "ti.rollout" in code:
-        modules |= set(identity.MODULES)
-    assert [module for module in modules if not depends(stage, module)] == []
+
+@pytest.mark.parametrize("stage", RESULTS, ids=lambda stage: stage.name)
+def test_a_result_depends_on_its_code(stage):
+    modules = imported(code_of(ROOT / stage.notebook)) - {"pipeline/project.py", "sim/tasks.py"}
+    computing = [f"lib/trusted_imagination/{x}" for x in modules if not x.startswith("_runtime")]
+    assert [path for path in [stage.notebook, *computing] if not within(path, stage.deps)] == []
+
+
+@pytest.mark.parametrize("stage", MEASURING, ids=lambda stage: stage.name)
+def test_a_measurement_depends_on_fingerprints_and_never_on_code(stage):
+    code = code_of(ROOT / stage.notebook)
+    expected = {f"notebooks/{stage.notebook.stem}"}
+    if "load_victim" in code:
+        roles = [key.removeprefix("victims.") for key in stage.params if key.startswith("victims.")]
+        expected |= {f"victims/{role}" for role in roles}
+    expected |= {"attack"} & {*stage.params}
+    if "rollout" in stage.params:
+        expected.add("simulator")
+    assert {f"fingerprints/{name}.json" for name in expected} <= {*stage.deps}
+    assert all(within(dep, ["fingerprints", "artifacts", "data"]) for dep in stage.deps)
+    assert ("project.play" in code) == any(out.endswith(".zip") for out in stage.outs)
+
+
+@each_stage
+def test_papermills_own_command_overwrites_no_import_and_publishes_nothing(stage):
+    """`papermill -f params.yaml` sets every key of that file, and leaves `output` as it is."""
+    cells = json.loads((ROOT / stage.notebook).read_bytes())["cells"]
+    last = next(i for i, x in enumerate(cells) if "parameters" in x["metadata"].get("tags", ()))
+    above = "\n".join("".join(x["source"]) for x in cells[:last] if x["cell_type"] == "code")
+    imports = [x for x in ast.walk(ast.parse(above)) if isinstance(x, ast.alias)]
+    assert {x.asname or x.name for x in imports}.isdisjoint(Params.model_fields)
+    assert set(declared(ROOT / stage.notebook)) <= {*Params.model_fields, "role", "output"}
+    assert 'output = "scratch"' in "".join(cells[last]["source"])
 
 
 def test_a_stage_follows_those_whose_outputs_it_reads():
-    made = set()
+    made = []
     for stage in STAGES:
-        assert {dep for dep in stage.deps if dep.startswith(("artifacts", "results"))} <= made
-        made |= set(stage.outs)
+        for dep in (dep for dep in stage.deps if within(dep, ["artifacts", "results"])):
+            assert any(within(out, [dep]) for out in made), (stage.name, dep)
+        made += stage.outs
 
 
 def test_the_papers_items_need_their_own_measurements_and_no_extensions():
     names = [stage.name for stage in paper_stages(STAGES)]
-    assert {"corruption", "mpc", "gate"} < set(names) and {"evasion", "wiring"}.isdisjoint(names)
+    assert {"corruption@planner", "mpc", "gate"} < set(names)
+    assert {"evasion", "wiring@planner"}.isdisjoint(names)
     assert names.index("universal") < names.index("reactive")
 
 
@@ -75,7 +104,8 @@ def test_the_docs_give_each_measuring_stage_the_cost_that_it_shows():
     rows = (ROOT / "docs/pipeline.md").read_text().splitlines()
     for stage in MEASURING:
         assert stage.minutes, stage.name
-        assert any(row.startswith(f"| `{stage.name}` |") and stage.cost in row for row in rows)
+        start = f"| `{stage.notebook.stem}{'@role' if stage.role else ''}` |"
+        assert any(row.startswith(start) and stage.cost in row for row in rows), stage.name
 
 
 @pytest.fixture
@@ -98,6 +128,9 @@ def params(tmp_path, monkeypatch):
         ("calibration_starts: [20", "calibration_starts: [2", "held out"),
         ("gated_episodes: 2", "gated_episodes: 40", "ungated twins"),
         ("harmless_episodes: 10", "harmless_episodes: 2", "clean twins"),
+        ("victims: [reactive, planner]", "victims: [reactive, planer]", "Did you mean 'planner'"),
+        ("victims: [reactive, planner]", "victims: [reactive]", "keep `reactive` and `planner`"),
+        ("  planner: latent", "  planner: latent\n  ../up: video", "names files"),
         ("held_out: [4", "held_out: [3", "both in `fit` and `held_out`"),
     ],
 )
@@ -117,7 +150,7 @@ def test_parameters_read_the_same_from_a_windows_editor(params):
 def test_a_host_without_jupyter_or_dvc_reads_a_stages_parameters(monkeypatch):
     absent = ["dvc", "papermill", "nbformat", "IPython", "jupyter_client", "torch"]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
-    code += f"from {parameters.__module__} import parameters; print(parameters('mpc')['victim'])"
+    code += f"from {parameters.__module__} import parameters; print(parameters('mpc')['victims']['planner'])"
     monkeypatch.chdir(ROOT)
     assert (
         run(sys.executable, "-c", code, cwd=ROOT).stdout.strip()
@@ -131,7 +164,7 @@ def outputs(folder, *sources):
     cells = [nbformat.v4.new_code_cell(source) for source in sources]
     metadata = {"kernelspec": {"name": "python3", "display_name": "", "language": "python"}}
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), folder / "in.ipynb")
-    execute(folder / "in.ipynb", folder / "out.ipynb")
+    execute(folder / "in.ipynb", folder / "out.ipynb", {})
     executed = nbformat.read(folder / "out.ipynb", as_version=4).cells
     return [(cell.execution_count, cell.outputs[0].data["text/plain"]) for cell in executed]
 

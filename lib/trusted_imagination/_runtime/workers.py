@@ -60,8 +60,14 @@ _idle: ContextVar[list[_Worker] | None] = ContextVar("idle", default=None)
 
 
 @contextlib.contextmanager
-def kept() -> Iterator[None]:
-    """Inside, workers outlive a `run`, so that the next need not import and build scenes again."""
+def kept(*, share: bool = False) -> Iterator[None]:
+    """Inside, workers outlive a `run`, so that the next need not import and build scenes again.
+
+    With `share`, they are those of an enclosing block, if there is one.
+    """
+    if share and _idle.get() is not None:
+        yield
+        return
     idle: list[_Worker] = []
     token = _idle.set(idle)
     try:

@@ -8,15 +8,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import pandas as pd
 from ruamel.yaml import YAML, YAMLError
 
 import trusted_imagination as ti
 from trusted_imagination._runtime.choices import check_choice
-from trusted_imagination.pipeline.artifacts import load_rows, save_rows
 from trusted_imagination.pipeline.params import Params
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # imported where used, so that a stage's command starts sooner
+    import pandas as pd
+
     from trusted_imagination.victims.protocol import Victim
 
 FRACTION = re.compile(r"(\d+\.?\d*) */ *([1-9]\d*\.?\d*)")  # YAML takes 8/255 for text
@@ -53,8 +53,12 @@ class Project(NamedTuple):
         known = self.values | {"output": output} | ({"role": role} if role else {})
         return {name: known[name] for name in declared(notebook) if name in known}
 
-    def rows(self, stage: str, roles: Iterable[str], suffix: str = ".csv.gz") -> pd.DataFrame:
+    def rows(self, stage: str, roles: Iterable[str], suffix: str = ".csv.gz") -> "pd.DataFrame":
         """What a stage measured of the victims in these roles, in that order and each once."""
+        import pandas as pd
+
+        from trusted_imagination.pipeline.artifacts import load_rows
+
         victims = self.values["victims"]
         first: dict[str, Path] = {}
         for role in roles:
@@ -64,11 +68,12 @@ class Project(NamedTuple):
 
     def play(
         self, victim: "Victim", *settings: dict[str, Any], **shared: Any
-    ) -> list[pd.DataFrame]:
+    ) -> list["pd.DataFrame"]:
         """Episodes for each of `settings`, all on one platform for each task and start.
 
         The versioned episodes enter the working store first, so only new ones are played.
         """
+        from trusted_imagination._runtime import workers
         from trusted_imagination.episodes.rollout import paired
 
         for pack in sorted(self.artifacts.glob("episodes/**/*.zip")):
@@ -76,10 +81,13 @@ class Project(NamedTuple):
                 ti.import_episodes(pack, store=self.store)
             except ValueError as error:
                 raise ValueError(f"{pack} cannot be read. `make data` restores it.") from error
-        return paired(victim, settings, store=self.store, **shared)
+        with workers.kept(share=True):
+            return paired(victim, settings, store=self.store, **shared)
 
-    def save_episodes(self, episodes: pd.DataFrame, output: str, name: str) -> None:
+    def save_episodes(self, episodes: "pd.DataFrame", output: str, name: str) -> None:
         """Write `output/name.csv.gz`, and the episodes themselves to `output/episodes/name.zip`."""
+        from trusted_imagination.pipeline.artifacts import save_rows
+
         folder = self.root / output
         ti.export_episodes(folder / "episodes" / f"{name}.zip", store=self.store, only=episodes)
         save_rows(episodes, folder / f"{name}.csv.gz")

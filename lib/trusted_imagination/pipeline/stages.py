@@ -4,7 +4,7 @@ import functools
 import json
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +38,18 @@ class Stage(NamedTuple):
         """Where its notebook is kept with the outputs."""
         stem = "_".join(filter(None, [self.notebook.stem, self.role]))
         return "results" / self.notebook.with_stem(stem)
+
+    def reads(self, other: "Stage") -> bool:
+        return any(Path(out).is_relative_to(dep) for out in other.outs for dep in self.deps)
+
+
+def upstream(stages: Sequence[Stage], asked: Container[Stage]) -> list[Stage]:
+    """The `asked` stages and all that they read, in the order that they must run."""
+    needed: list[Stage] = []
+    for stage in reversed(stages):
+        if stage in asked or any(later.reads(stage) for later in needed):
+            needed.append(stage)
+    return needed[::-1]
 
 
 def read_stages(root: Path) -> list[Stage]:
