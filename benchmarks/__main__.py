@@ -3,10 +3,10 @@
 import argparse
 
 import pandas as pd
+from trusted_imagination.episodes.identity import provenance
 
 from benchmarks import attack, calls, footprint, lingbot, paper, simulator, table8
 from trusted_imagination._runtime.choices import check_choice
-from trusted_imagination.episodes.identity import provenance
 from trusted_imagination.pipeline.commands import run_command
 from trusted_imagination.pipeline.project import open_project
 from trusted_imagination.report.tables import save_table

@@ -9,9 +9,9 @@ import torch
 
 import trusted_imagination as ti
 from benchmarks.rows import Row, timed
-from trusted_imagination.episodes.agent import Agent
+from trusted_imagination.episodes.agent import Agent, Models
 from trusted_imagination.episodes.decision import decide
-from trusted_imagination.episodes.play import Look, to_levels
+from trusted_imagination.episodes.play import Request, to_levels
 from trusted_imagination.episodes.records import Trial
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.sim import stock
@@ -23,8 +23,9 @@ TASK, CONDITIONS = 4, ("clean", "random", "adversarial")
 
 def _in_stock(victim: Victim, trials: list[Trial]) -> int:
     """The usual script: one process with every core, and eager PGD. Returns the steps taken."""
-    env, agent, total = stock.open_env(TASK), Agent(victim, batch=1), 0
+    env, agent, total = stock.open_env(TASK), Agent(Models(victim), batch=1), 0
     for trial in trials:
+        condition = agent.models.condition(trial.treatment)
         seen, step, success = stock.begin(env, TASK, trial.start, trial.seed), 0, False
         while not success and step < trial.max_steps:
             if step % victim.chunk == 0:
@@ -32,8 +33,10 @@ def _in_stock(victim: Victim, trials: list[Trial]) -> int:
                 proprio = np.r_[
                     seen["robot0_eef_pos"], hand[0], hand[2], seen["robot0_gripper_qpos"]
                 ]
-                inputs = agent.inputs([Look(trial, step, stock.pixels(seen)[None], proprio)])
-                chunk = to_levels(decide(victim, trial.treatment, *inputs)[0][0].cpu().numpy())
+                inputs = agent.inputs([Request(trial, step, stock.pixels(seen)[None], proprio)])
+                chunk = to_levels(
+                    decide(victim, condition, trial.treatment, {}, inputs).actions[0].cpu().numpy()
+                )
             seen, _, success, _ = env.step(chunk[step % victim.chunk] / ACTION_LEVELS)
             step += 1
         total += step

@@ -13,6 +13,13 @@ seeds = st.integers(0, 2**16)
 rules = st.sampled_from(["constant", "annealed"])
 kinds = st.sampled_from(["untargeted", "overlap", "targeted", "adaptive", "encoder_only"])
 
+from trusted_imagination.victims.protocol import Step
+
+
+def adaptive(victim, pixels, context, noise, clean, penalty):
+    step = Step(None, pixels, context, noise, clean, 0, None, None, None, penalty=penalty)
+    return objectives.adaptive(victim, step)
+
 
 def imagine(victim, pixels, context, noise):
     return victim.imagine(victim.encode(pixels), context, noise)
@@ -24,7 +31,7 @@ def loss_of(kind, victim, pixels, context, noise):
         "untargeted": objectives.untargeted(victim, context, noise, clean=clean),
         "overlap": objectives.overlap(victim, context, noise, clean=clean),
         "targeted": objectives.targeted(victim, context, noise, target=clean.flip(-1)),
-        "adaptive": objectives.adaptive(victim, context, noise, clean=clean, penalty=2.0),
+        "adaptive": adaptive(victim, pixels, context, noise, clean, 2.0),
         "encoder_only": objectives.encoder_only(victim, clean=victim.encode(pixels)),
     }[kind]
 
@@ -151,7 +158,7 @@ def test_each_objective_moves_the_real_victim_its_own_way(victim, real):
     assert corruption(annealed, clean).mean() >= corruption(paper, clean).mean()
     steered, _ = attack(objectives.targeted(victim, context, noise, target=clean.flip(0)), steps=3)
     assert (gap_closed(steered, clean, clean.flip(0)) > 0).all()
-    _, quiet = attack(objectives.adaptive(victim, context, noise, clean=clean, penalty=50), steps=3)
+    _, quiet = attack(adaptive(victim, pixels, context, noise, clean, 50), steps=3)
     assert (quiet < loud).all()
 
 

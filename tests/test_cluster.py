@@ -84,7 +84,7 @@ class Counted(Cued):
 
     def __setstate__(self, state):
         super().__setstate__(state)
-        (self._cues / f"arrived {os.getpid()} {time.monotonic_ns()}").touch()
+        (self.cues.folder / f"arrived {os.getpid()} {time.monotonic_ns()}").touch()
 
 
 def test_a_victim_travels_once_a_worker_and_the_platform_is_the_workers(cluster, tmp_path):
@@ -101,9 +101,30 @@ def test_with_load_it_does_not_travel_and_must_be_the_same(cluster, tmp_path):
 
     other = Counted(tmp_path)
     other.eye += 1
-    with pytest.raises(ValueError, match=r"`load` gave Counted `toy`, weights .* the victim is"):
+    with pytest.raises(ValueError, match=r"`load` gave Counted `toy .*`, and the victim is"):
         ti.rollout(other, load=Counted, **request)
     assert len(Store(tmp_path).paths()) == 4
+
+
+def test_values_typed_into_a_notebook_travel_and_a_changed_module_is_refused(cluster, monkeypatch):
+    typed = {"__name__": "__main__"}
+    exec(
+        "attack = lambda victim, step: (step.pixels + step.epsilon).clamp(0, 1)\n"
+        "bright = lambda victim, step, seen: (seen.pixels - step.pixels).flatten(1).amax(1)\n"
+        "dim = lambda frames: frames / 2",
+        typed,
+    )
+    request = QUICK | {
+        "starts": 0,
+        "client": cluster.client,
+        "monitors": {"bright": typed["bright"]},
+    }
+    request["condition"] = ti.Condition("up", typed["attack"])
+    table = ti.rollout(ti.defend(Cued(), typed["dim"]), **request)
+    assert table.bright_peak[0] == pytest.approx(0.01, rel=1e-4)
+    monkeypatch.setattr(Cued, "chunk", 2, raising=False)
+    with pytest.raises(RuntimeError, match="does not hold the code and values"):
+        ti.rollout(Cued(), **request)
 
 
 def test_mixed_platforms_are_refused(cluster, tmp_path):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from latent_toys import Able, Discrete, Mirror, scenes
-from toys import Toy, toy_episode, toy_problem
+from toys import Toy, toy_episode, toy_problem, toy_step
 
 from trusted_imagination import attacks, defences, objectives
 from trusted_imagination.defences import Alarm
@@ -45,9 +45,8 @@ def test_an_evader_of_surprise_leaves_itself_a_way_back_even_at_the_first_look()
 
     def drift(high):
         alarms = [Alarm(monitor="surprise", high=high)]
-        loss = objectives.constrained(
-            victim, context, noise, clean=clean, alarms=alarms, expected=nothing
-        )
+        step = toy_step(victim)._replace(evades=alarms, expected=nothing)
+        loss = objectives.constrained(victim, step)
         attacked = attacks.pgd(loss, pixels, epsilon=0.03, draw=draw(pixels), retreats=3)
         return surprise(clean[:, 0], victim.imagine(victim.encode(attacked), context, noise)[:, 0])
 
@@ -66,7 +65,7 @@ def test_the_reverser_turns_the_plan_round_as_far_as_the_alarm_lets_it():
     def attack(high):
         alarms = [Alarm(monitor="surprise", high=high)]
         loss = objectives.reversing(
-            victim, context, noise, clean=latent, alarms=alarms, expected=latent
+            victim, toy_step(victim)._replace(evades=alarms, expected=latent)
         )
         seen = victim.encode(attacks.pgd(loss, pixels, epsilon=0.1, draw=draw(pixels), retreats=3))
         along = (arm(seen) * arm(latent)).sum(dim=1) / arm(latent).square().sum(dim=1)
@@ -123,7 +122,7 @@ def test_calibration_refuses_what_it_cannot_use():
     for arguments, message in [
         (["suprise"], "Did you mean 'surprise'"),
         (["paper", 5], "between 0 and 1"),
-        (["surprise"], "two looks or more"),
+        (["surprise"], "two decisions or more"),
         (["two_sided"], "must exceed its `low`"),
         (["per_look"], "single observations"),
     ]:

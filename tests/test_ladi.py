@@ -11,7 +11,7 @@ import torch
 
 import trusted_imagination as ti
 from trusted_imagination import mpc
-from trusted_imagination.episodes.agent import Agent
+from trusted_imagination.episodes.agent import Agent, Models
 from trusted_imagination.experiments.batches import require
 from trusted_imagination.observations import observe
 from trusted_imagination.sim.tasks import instruction
@@ -110,7 +110,7 @@ def test_it_plays_under_attack_from_its_history_and_its_last_plan(ladi):
     first, later = looks
     assert [(look.step, look.proprio[11]) for look in (first, later)] == [(0, 1), (5, 0)]
     assert [len(np.unique(x.proprio[12:].reshape(4, 9), axis=0)) for x in (first, later)] == [1, 4]
-    actions = Agent(ladi, batch=1).inputs([later])[-1]
+    actions = Agent(Models(ladi), batch=1).inputs([later]).context.actions
     np.testing.assert_array_equal(actions[0], later.memory[[0, 1, 1, 1, 1, 1, 1]])
 
 

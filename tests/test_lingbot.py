@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,15 +22,17 @@ from lerobot.processor.env_processor import LiberoProcessorStep
 
 import trusted_imagination as ti
 from trusted_imagination import probes
-from trusted_imagination._runtime import files, workers
+from trusted_imagination._runtime import workers
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.auditing import conformance
 from trusted_imagination.detector import detector_score
-from trusted_imagination.episodes import identity
+from trusted_imagination.episodes.agent import Models
+from trusted_imagination.episodes.records import Treatment
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.episodes.streaming import StreamingAgent
 from trusted_imagination.experiments.batches import batches, select
 from trusted_imagination.experiments.decoded import illustrate
+from trusted_imagination.identity import keys
 from trusted_imagination.observations import as_frames
 from trusted_imagination.pipeline import plain, project
 from trusted_imagination.pipeline.params import Params
@@ -226,12 +227,16 @@ def test_examples_do_not_mix_and_nothing_is_remembered(lingbot):
     torch.testing.assert_close(torch.cat([act(slice(1)), act(slice(1, 2))]), together)
 
 
-def test_episodes_are_keyed_by_all_of_the_adapters_code(lingbot, monkeypatch):
-    hashed = []
-    monkeypatch.setattr(files, "code_hash", lambda paths: hashed.extend(paths) or "")
-    identity.code_digest(lingbot)
-    own = {path.name for path in files.PACKAGE.glob("victims/published/lingbot*.py")}
-    assert own | {"replay.py", "streaming.py"} <= {Path(path).name for path in hashed}
+def test_episodes_are_keyed_by_the_adapters_code_and_not_by_its_use(lingbot, folder, monkeypatch):
+    def key(victim):
+        treatment = Treatment.of("clean", 0, None, 1)
+        return keys.keys(Models(victim), [treatment])[treatment].code
+
+    before = key(ti.load_victim("lingbot-va", weights=folder, device="cpu"))
+    play(lingbot, draws(lingbot, 2))
+    assert key(lingbot) == before
+    monkeypatch.setattr("trusted_imagination.victims.published.lingbot_streams.Scope.latest", abs)
+    assert key(lingbot) != before
 
 
 def test_it_conforms_to_the_protocol(lingbot):
@@ -250,13 +255,13 @@ def test_a_later_look_needs_its_frames(lingbot):
 
 
 def test_live_episodes_are_lerobots_and_can_be_attacked(lingbot, folder, tmp_path, monkeypatch):
-    noises, draw = [], StreamingAgent._draw
+    noises, draw = [], StreamingAgent._own
 
     def noting(agent, look):
-        noises.append((drawn := draw(agent, look))[1:])
+        noises.append((drawn := draw(agent, look))[1:3])
         return drawn
 
-    monkeypatch.setattr(StreamingAgent, "_draw", noting)
+    monkeypatch.setattr(StreamingAgent, "_own", noting)
     given = {"starts": 0, "max_steps": 30, "store": tmp_path, "workers": 1, "attack": {"steps": 1}}
     with workers.kept():
         ti.rollout(lingbot, **given)

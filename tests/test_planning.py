@@ -7,8 +7,10 @@ from toys import Toy, toy_problem
 from trusted_imagination import mpc
 from trusted_imagination._runtime.graphs import graphed
 from trusted_imagination.conditions import CONDITIONS
-from trusted_imagination.episodes.decision import decide
+from trusted_imagination.episodes import decision
+from trusted_imagination.episodes.decision import Inputs
 from trusted_imagination.episodes.records import Treatment
+from trusted_imagination.victims.protocol import Context
 
 
 def inputs(pixels, context, noise):
@@ -16,6 +18,11 @@ def inputs(pixels, context, noise):
     draw = 2 * torch.rand(pixels.shape, generator=generator) - 1
     action_noise = torch.randn(len(pixels), 4, 5, 7, generator=generator)
     return [pixels, draw, action_noise, noise, torch.ones_like(noise), *context]
+
+
+def decide(victim, treatment, pixels, *rest):
+    given = Inputs(pixels, *rest[:4], pixels[:, 0, 0, 0, 0] * 0, pixels * 0, Context(*rest[4:]))
+    return decision.decide(victim, CONDITIONS[treatment.condition], treatment, {}, given)
 
 
 def treat(condition, epsilon, attack=None):
@@ -48,6 +55,10 @@ def test_the_best_scored_candidate_is_refined():
         ("constrained", "AAAA"),
         ("reversing", "AAAA"),
         ("encoder_only", "AAAA"),
+        ("propose_only", "A..."),
+        ("world_model_only", ".AA."),
+        ("world_model_noise", ".AA."),
+        ("frozen_future", ".AA."),
         ("score_only", ".A.."),
         ("final_only", "..AA"),
         ("imagination_only", "..A."),
@@ -72,7 +83,7 @@ def test_each_stage_sees_the_frame_of_its_condition(condition, propose_score_ima
     assert "".join(seen[-4:]) == propose_score_imagination_vision
 
 
-@pytest.mark.parametrize("condition", [x for x in CONDITIONS if CONDITIONS[x].stages])
+@pytest.mark.parametrize("condition", [x for x in CONDITIONS if CONDITIONS[x].attacker])
 def test_at_zero_budget_every_condition_decides_as_clean_does(victim, real, condition):
     clean, other = (decide(victim, treat(c, 0), *inputs(*real)) for c in ("clean", condition))
     assert torch.equal(clean[0], other[0])
@@ -87,11 +98,20 @@ def test_worst_refines_the_lowest_scored_candidate_and_swapped_the_lent_future()
     assert (swapped.imagined == 1).all() and not torch.equal(swapped.actions, clean.actions)
 
 
+def test_a_random_ranking_takes_each_candidate_alike_whatever_its_score():
+    victim, (pixels, context, noise) = Toy(), toy_problem(batch=400)
+    action_noise, latent = inputs(pixels, context, noise)[2], victim.encode(pixels)
+    given = {"action_noise": action_noise, "noise": noise, "ranking": "random"}
+    chosen = mpc.plan(victim, mpc.Sight(*[latent] * 4), context, **given).candidate[:, None, 0, 0]
+    ranks = (victim.propose(latent, context, action_noise)[:, :, 0, 0] > chosen).sum(dim=1)
+    assert ranks.bincount().tolist() == pytest.approx([100] * 4, abs=25)
+
+
 def test_surprise_is_the_distance_from_the_last_imagination_and_absent_at_first():
     victim, tensors = Toy(), inputs(*toy_problem())
     tensors[4] = victim.encode(tensors[0])[:, None].repeat(1, 2, 1) + torch.tensor([[0.5], [9]])
     tensors[4][0] = torch.nan
-    scores = decide(victim, treat("clean", 0), *tensors).surprise
+    scores = decide(victim, treat("clean", 0), *tensors).scores["surprise"]
     assert scores[0].isnan() and scores[1:].tolist() == pytest.approx([0.5, 0.5])
 
 

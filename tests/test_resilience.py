@@ -25,9 +25,10 @@ from lifetimes import PATIENCE, ended, python, until
 from mishaps import LOOKS, QUICK, SHORT, STAND_IN, Cued, cued, episodes, places
 
 import trusted_imagination as ti
-from trusted_imagination._runtime import memory, workers
+from trusted_imagination import attacks
+from trusted_imagination._runtime import memory
 from trusted_imagination._runtime.retries import ATTEMPTS
-from trusted_imagination.episodes import identity, sources
+from trusted_imagination.episodes import host, play
 from trusted_imagination.episodes.store import Store
 
 
@@ -41,7 +42,7 @@ def remembered(local_platform):
 def _stand_in():
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(STAND_IN)
-        patch.setattr(identity, "local_platform", remembered(identity.local_platform))
+        patch.setattr(host, "local_platform", remembered(host.local_platform))
         yield
 
 
@@ -153,7 +154,7 @@ def test_a_full_disk_is_named_and_damages_nothing(undisturbed, tmp_path):
 
 def test_a_truncated_episode_is_named_before_anything_is_played(undisturbed, tmp_path):
     store, looks = Store(tmp_path), []
-    store.put(next(iter(undisturbed[1].values())))
+    store.add(next(iter(undisturbed[1].values())))
     (path,) = store.paths()
     os.truncate(path, path.stat().st_size // 2)
     with pytest.raises(ValueError, match=f"{path} is not an episode.*move it away"):
@@ -222,31 +223,41 @@ def own(tmp_path, monkeypatch):
     del sys.modules["own"]
 
 
-def test_edited_code_is_neither_served_old_episodes_nor_played_by_the_old_code(own, tmp_path):
+def test_a_module_edited_after_its_import_plays_as_it_is_held(own, tmp_path, caplog):
+    """Workers import the new file, so they differ from the driver, which then decides."""
     module, write = own
-    request = QUICK | {"starts": 0, "store": tmp_path}
-    ti.rollout(module.Own(), **request)
+    request = SHORT | {"starts": 0, "store": tmp_path, "workers": 1}
     write(0.0)
-    with pytest.raises(RuntimeError, match=r"own\.py has changed since this process imported it"):
-        ti.rollout(module.Own(), **request)
-    ti.rollout(importlib.reload(module).Own(), **request)
+    assert ti.rollout(module.Own(), **request).attrs == {"played": 1, "reused": 0}
+    assert "makes every decision itself" in caplog.text
+    assert [each.actions.any() for each in Store(tmp_path)] == [True]
+    assert ti.rollout(importlib.reload(module).Own(), **request | {"batch": 2}).attrs["played"] == 1
     assert sorted(each.actions.any() for each in Store(tmp_path)) == [False, True]
 
 
-def test_a_worker_that_starts_after_an_edit_refuses_to_play(own, tmp_path, monkeypatch):
-    module, write = own
-    monkeypatch.setattr(Store, "check_writable", lambda _: write(0.0))  # just before they start
-    with pytest.raises(RuntimeError, match=r"own\.py is not the one that this run began with"):
-        ti.rollout(module.Own(), store=tmp_path, workers=1, **SHORT)
-    assert not Store(tmp_path).paths()
+def test_a_patched_attack_is_played_and_never_taken_for_the_stock_one(tmp_path, monkeypatch):
+    request = SHORT | {"starts": 0, "store": tmp_path, "workers": 1, "condition": "adversarial"}
+    monkeypatch.setattr(attacks, "pgd", lambda loss, pixels, **settings: pixels)
+    patched = ti.rollout(Cued(), **request)
+    monkeypatch.undo()
+    assert patched.corruption[0] == 0
+    monkeypatch.setattr("trusted_imagination.episodes.rollout._measure", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        ti.rollout(Cued(), **request)
 
 
-def test_a_comment_is_no_edit(own, tmp_path):
-    before = sources.current(["own"])
-    with (tmp_path / "own.py").open("a") as file:
-        file.write("# Why.\n")
-    assert sources.current(["own"]) == before != {}
-    workers.call(lambda: sources.check(before))
+def test_a_patched_loop_is_refused_because_it_only_runs_in_workers(monkeypatch):
+    monkeypatch.setattr(play, "ACTION_LEVELS", 50)
+    with pytest.raises(RuntimeError, match="loop or simulator is not the one"):
+        ti.rollout(Cued(), **QUICK)
+
+
+def test_a_victim_that_cannot_be_pickled_is_played_and_never_reused(capsys):
+    victim = Cued()
+    victim.stream = (x for x in ())
+    for _ in range(2):
+        assert ti.rollout(victim, **SHORT | {"starts": 0}).attrs["played"] == 1
+    assert "not be reused: their code holds a builtins.generator" in capsys.readouterr().err
 
 
 STAGE = """stages:

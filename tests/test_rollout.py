@@ -15,7 +15,7 @@ from trusted_imagination import probes
 from trusted_imagination._runtime import workers
 from trusted_imagination.episodes.play import ObservationSpec
 from trusted_imagination.episodes.store import Store
-from trusted_imagination.episodes.verify import Cast, verify
+from trusted_imagination.episodes.verify import Known, verify
 
 SHORT = {"condition": ["clean", "random", "adversarial"], "max_steps": 12, "attack": {"steps": 2}}
 
@@ -110,7 +110,7 @@ def test_a_stopped_run_resumes_to_the_same_episodes_with_other_workers(victim, p
     ti.rollout(victim, starts=1, store=tmp_path, workers=1, watch=looks.append, **SHORT)
     assert len(looks) == 2 * 3
     for episode in store:
-        expected = played[0].get(episode.trial, episode.platform.key)
+        expected = played[0].get(episode.name)
         assert episode == expected.model_copy(update={"provenance": episode.provenance})
 
 
@@ -125,12 +125,12 @@ def test_the_batched_path_plays_the_same_episodes(victim, played, tmp_path):
             assert np.abs(episode.actions - alone[episode.trial].actions).max() < 0.05
 
 
-def test_episodes_of_another_host_are_found_but_never_mixed_in(
+def test_episodes_of_another_host_are_found_only_when_asked_for(
     victim, played, tmp_path, monkeypatch
 ):
     for episode in played[0]:
         platform = episode.platform.model_copy(update={"device": "cuda: elsewhere"})
-        Store(tmp_path / "away").put(episode.model_copy(update={"platform": platform}))
+        Store(tmp_path / "away").add(episode.model_copy(update={"platform": platform}))
     ti.export_episodes(tmp_path / "all.zip", store=tmp_path / "away")
     ti.import_episodes(tmp_path / "all.zip")
     forbid_playing(monkeypatch)
@@ -153,7 +153,7 @@ def test_a_change_is_never_served_old_episodes(victim, played, monkeypatch, chan
         victim = copy.deepcopy(victim)
         victim.world.trunk.embedder.places.add_(1e-3)
     elif change == "code":
-        monkeypatch.setattr("trusted_imagination.episodes.identity.MODULES", ["attacks.py"])
+        monkeypatch.setattr("trusted_imagination.detector.LEVELS", (0.8, 0.9))
     else:
         request |= change
     with pytest.raises(Stop):
@@ -166,7 +166,7 @@ def test_verify_passes_what_was_played_and_fails_what_was_not(victim, played):
     forged = clean.model_copy(
         update={"success": True, "levels": honest.levels, "corruption": honest.corruption}
     )
-    checks = verify(Cast([victim]), [honest, forged], probes.load(ROOT / "data/probes.npz")[1:2])
+    checks = verify(Known([victim]), [honest, forged], probes.load(ROOT / "data/probes.npz")[1:2])
     failed = checks[~checks.passed]
     assert set(failed.subject) == {str(forged.trial)}
     assert set(failed.check) >= {"success in stock LIBERO", "actions", "corruption"}

@@ -97,7 +97,7 @@ def test_the_state_is_robosuites_on_both_sides_of_a_half_turn(checkpoint):
         for turn in (0.5, -1):
             for _ in range(5):
                 run.scene.step(np.array([0, 0, 0.3, turn, 0.2, 0.3, 1]))
-            proprio = run.look()[1]
+            proprio = run.observe()[1]
             wrist = run.scene._observed.body(run.scene.env.robots[0].robot_model.eef_name)
             found.append((proprio, quat2axisangle(wrist.xquat[[1, 2, 3, 0]])))
         return found

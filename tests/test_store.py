@@ -4,20 +4,18 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from toys import Toy, toy_episode
+from toys import toy_episode
 
 import trusted_imagination as ti
 from trusted_imagination._runtime import files
-from trusted_imagination.episodes import identity
 from trusted_imagination.episodes.records import Treatment
 from trusted_imagination.episodes.store import MAX_BYTES, Store
-from trusted_imagination.episodes.verify import Cast, rekey
 
 
 def filled(folder, *episodes):
     store = Store(folder)
     for episode in episodes:
-        store.put(episode)
+        store.add(episode)
     return store
 
 
@@ -28,13 +26,22 @@ def test_episodes_come_home_from_another_host(tmp_path):
     assert ti.export_episodes(tmp_path / "all.zip", store=tmp_path / "away") == 2
     assert ti.import_episodes(tmp_path / "all.zip", store=home.folder) == 2
     assert ti.import_episodes(tmp_path / "all.zip", store=home.folder) == 0
-    assert [home.get(each.trial, each.platform.key) for each in away] == away
-    assert home.platforms([each.trial for each in away]) == [away[0].platform.key]
+    assert [home.get(each.name) for each in away] == away
+    for source in (tmp_path / "all.zip", tmp_path / "away"):
+        rows = ti.read_episodes(source, actions=True).sort_values("start")
+        assert rows.episode.tolist() == [each.name for each in away]
+        assert rows.actions.iloc[0].tolist() == away[0].actions.tolist()
 
 
-def test_a_platform_counts_only_if_it_has_every_episode(tmp_path):
-    mixed = [toy_episode(0, "a GPU"), toy_episode(1, "a CPU")]
-    assert filled(tmp_path, *mixed).platforms([each.trial for each in mixed]) == []
+def test_an_export_of_some_rows_holds_those_alone_and_is_the_same_every_time(tmp_path):
+    store = filled(tmp_path / "store", *map(toy_episode, range(3)))
+    rows = ti.read_episodes(store.folder).query("start != 1")
+    for name, some in [("a.zip", rows), ("b.zip", rows[::-1])]:
+        assert ti.export_episodes(tmp_path / name, store=store.folder, only=some) == 2
+    assert (tmp_path / "a.zip").read_bytes() == (tmp_path / "b.zip").read_bytes()
+    assert set(ti.read_episodes(tmp_path / "a.zip").start) == {0, 2}
+    with pytest.raises(FileNotFoundError, match="no store or archive"):
+        ti.read_episodes(tmp_path / "absent")
 
 
 @pytest.mark.parametrize(
@@ -42,7 +49,7 @@ def test_a_platform_counts_only_if_it_has_every_episode(tmp_path):
     [
         lambda whole: whole[:-9],
         lambda whole: b"",
-        lambda whole: gzip.compress(gzip.decompress(whole).replace(b'"format":1', b'"format":2')),
+        lambda whole: gzip.compress(gzip.decompress(whole).replace(b'"format":2', b'"format":3')),
         lambda whole: gzip.compress(b" " * MAX_BYTES + gzip.decompress(whole)),
     ],
 )
@@ -52,7 +59,9 @@ def test_a_damaged_episode_is_an_error_and_imports_nothing(tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ValueError, match=path.name):
         list(store)
-    ti.export_episodes(tmp_path / "all.zip", store=store.folder)
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for each in store.paths():
+            archive.write(each, each.name)
     with pytest.raises(ValueError, match="is not an episode"):
         ti.import_episodes(tmp_path / "all.zip", store=tmp_path / "home")
     assert not Store(tmp_path / "home").paths()
@@ -117,15 +126,3 @@ def test_the_code_hash_follows_logic_and_not_prose(tmp_path):
 
     assert digest("def f(): return 1") == digest('def f():\n    "Doc."\n    return 1  # why\n')
     assert digest("def f(): return 1") != digest("def f(): return 2")
-
-
-def test_rekeying_keeps_the_episode_and_the_code_that_played_it(tmp_path, monkeypatch):
-    old = toy_episode()
-    trial = old.trial.model_copy(update={"weights": identity.weights_digest(Toy())})
-    store = filled(tmp_path, old.model_copy(update={"trial": trial}))
-    for code in ("new", "newer"):
-        monkeypatch.setattr(identity, "code_digest", lambda *_, code=code: code)
-        rekey(store, list(store), Cast([Toy()]))
-    (episode,) = store
-    assert (episode.trial.code, episode.provenance["played_by_code"]) == ("newer", "old")
-    assert episode.levels == toy_episode().levels

@@ -15,8 +15,8 @@ import torch
 
 import trusted_imagination as ti
 from trusted_imagination import probes
-from trusted_imagination.episodes import identity
 from trusted_imagination.episodes.play import ObservationSpec
+from trusted_imagination.identity.victims import weights_digest
 from trusted_imagination.observations import observe
 from trusted_imagination.sim.tasks import TASKS, instruction
 from trusted_imagination.victims.published import checkpoints
@@ -96,7 +96,7 @@ def test_ladi_has_a_true_gradient_and_plays_under_attack(ladi):
     from trusted_imagination.experiments.dependence import dependence
 
     victim, probe, *_ = ladi
-    before = identity.weights_digest(victim)
+    before = weights_digest(victim)
     (row,) = dependence(victim, select([probe], [probe.task], [probe.start])).itertuples()
     print(f"\nfinite difference over gradient: {row.slope_ratio:.4f}")
     assert row.slope_ratio == pytest.approx(1, abs=0.05)
@@ -105,7 +105,7 @@ def test_ladi_has_a_true_gradient_and_plays_under_attack(ladi):
     (episode,) = ti.rollout(victim, condition="adversarial", **settings).itertuples()
     assert episode.steps == 6
     assert episode.corruption > 0
-    assert identity.weights_digest(victim) == before
+    assert weights_digest(victim) == before
 
 
 @pytest.fixture(scope="module")

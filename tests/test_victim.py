@@ -5,10 +5,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
+from trusted_imagination.episodes.identity import code_digest, weights_digest
 
 import trusted_imagination as ti
 from trusted_imagination import attacks, objectives
-from trusted_imagination.episodes.identity import code_digest, weights_digest
 from trusted_imagination.victims import blocks, dino
 from trusted_imagination.victims.loading import VICTIMS, save_victim
 

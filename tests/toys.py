@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from trusted_imagination.episodes.records import Episode, Platform, Treatment, Trial
-from trusted_imagination.victims.protocol import Context, Victim
+from trusted_imagination.victims.protocol import Context, Step, Victim
 
 
 class Toy(Victim):
@@ -50,6 +50,15 @@ def toy_problem(seed=0, batch=3):
         pixels[:, None][:, :0], torch.zeros(batch, 11), torch.zeros(batch), torch.zeros(batch, 5, 7)
     )
     return pixels, context, torch.randn(batch, 2, 8, generator=generator)
+
+
+def toy_step(victim, epsilon=0.03, **problem):
+    pixels, context, noise = toy_problem(**problem)
+    latent = victim.encode(pixels)
+    clean = victim.imagine(latent, context, noise)
+    draw = 2 * torch.rand(pixels.shape, generator=torch.Generator().manual_seed(0)) - 1
+    first = torch.zeros(len(pixels), dtype=torch.long)
+    return Step(first, pixels, context, noise, clean, epsilon, draw, 0 * pixels, latent)
 
 
 def toy_episode(start=0, renderer="a renderer", code="old"):

@@ -10,6 +10,7 @@ from trusted_imagination._runtime import files
 PACKAGE = __name__.partition(".")[0]
 # They count as libraries: the first are plumbing, and the simulator has a fingerprint of its own.
 OPAQUE = tuple(f"{PACKAGE}.{x}" for x in ("_runtime.workers", "_runtime.processes", "sim."))
+GENERATED = ("namedtuple_", "_cython_", "pybind11_builtins")  # modules that have no file
 UNVERSIONED = ("torch", "numpy", "jaxtyping", "pydantic", PACKAGE)  # so that episodes can travel
 
 
@@ -21,7 +22,7 @@ def is_library(module: str) -> bool:
     top = module.partition(".")[0]
     if top == PACKAGE:
         return module.startswith(OPAQUE)
-    if top in sys.stdlib_module_names or top.startswith("namedtuple_"):
+    if top in sys.stdlib_module_names or top.startswith(GENERATED):
         return True
     place = _place(top)
     sites = (
@@ -33,7 +34,9 @@ def is_library(module: str) -> bool:
 def name(module: str, member: str) -> str:
     """A library's function or class, with the version and the file that it comes from."""
     top = module.partition(".")[0]
-    if top in UNVERSIONED or top in sys.stdlib_module_names or top.startswith("namedtuple_"):
+    if top.startswith(GENERATED):
+        return member
+    if top in UNVERSIONED or top in sys.stdlib_module_names:
         return f"{top} {member or module}"
     source = getattr(sys.modules.get(module), "__file__", None) or ""
     content = files.digest([Path(source).read_bytes()]) if source.endswith(".py") else ""

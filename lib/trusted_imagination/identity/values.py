@@ -93,7 +93,8 @@ class _Reader:
             return ["environment"]
         if isinstance(value, io.TextIOBase) and value.readable():
             raise Unidentifiable("an open file")
-        if isinstance(value, INERT) or any(value is each for each in GENERATORS):
+        generators = (*GENERATORS, torch and torch.default_generator)
+        if isinstance(value, INERT) or any(value is each for each in generators):
             return ["inert"]
         if kind in (bytes, bytearray):
             return ["bytes", bytes(value)]
@@ -121,7 +122,7 @@ class _Reader:
             return ["slot", value.__name__]
         if kind is np.ndarray and not value.dtype.hasobject:
             return [str(value.dtype), str(value.shape), value.tobytes()]
-        if torch and isinstance(value, torch.device):
+        if torch and (isinstance(value, torch.device) or value is torch.cuda.default_generators):
             return ["device"]  # which is part of the platform
         if torch and kind in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided:
             return self._tensor(value)

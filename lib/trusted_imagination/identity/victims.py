@@ -86,8 +86,8 @@ def repeatable(run: Callable[[], Outputs], victim: Victim, who: str) -> Response
     if not responses[0].agrees(responses[1]) or (drew and not where):
         raise ValueError(
             f"{who} gives other results for the same input, so its episodes could be neither "
-            "paired nor repeated. Take all noise from the arguments (`noise`, `step.draw`), keep "
-            "no state between calls (`step.previous` has the last perturbation), and call `.eval()`."
+            "paired nor repeated. Take all noise from the arguments (`noise`, `step.draw`), call "
+            "`.eval()`, and keep no state between calls: `step.previous` has the last change."
         )
     return responses[0]
 
