@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from trusted_imagination.auditing.sample import read_observations
     from trusted_imagination.auditing.wrapping import wrap
     from trusted_imagination.conditions import Condition
+    from trusted_imagination.episodes.replay import replay
     from trusted_imagination.episodes.rollout import rollout
     from trusted_imagination.episodes.store import export_episodes, import_episodes, read_episodes
     from trusted_imagination.victims.defended import defend
@@ -26,6 +27,7 @@ __all__ = [
     "load_victim",
     "read_episodes",
     "read_observations",
+    "replay",
     "rollout",
     "wrap",
 ]
@@ -42,6 +44,7 @@ _HOMES = {
     "load_victim": "victims.loading",
     "read_episodes": "episodes.store",
     "read_observations": "auditing.sample",
+    "replay": "episodes.replay",
     "rollout": "episodes.rollout",
     "wrap": "auditing.wrapping",
 }

@@ -18,6 +18,7 @@ from trusted_imagination._runtime.settings import Attack
 from trusted_imagination._runtime.workers import TIMEOUT
 from trusted_imagination.conditions import Condition
 from trusted_imagination.defences import Alarm
+from trusted_imagination.episodes import recall
 from trusted_imagination.episodes.agent import Models
 from trusted_imagination.episodes.host import Host, Player, Resources
 from trusted_imagination.episodes.play import Request
@@ -92,6 +93,7 @@ def paired(
     found: Played = {trial: x for each in designs for trial, x in each.stored(store).items()}
     chosen = _platforms(found, platform)
     for each in designs:
+        recall.remember(each.models, each.trials)
         if here := [trial for trial in each.trials if trial not in chosen]:
             with _player(each.models, resources, watch is not None, client, load) as player:
                 local = player.platform.key

@@ -20,10 +20,13 @@ SUFFIX = ".json.gz"
 MAX_BYTES = 64 << 20  # of one file, unpacked; 520 steps take about 15 kB
 PACKED = 100  # episodes in one file of an archive
 
+_opened: dict[Path, None] = {}  # by this process, so that a row leads back to its episode
+
 
 class Store:
     def __init__(self, folder: str | Path | None = None) -> None:
         self.folder = Path(folder or folders.default_store()).expanduser()
+        _opened[self.folder.absolute()] = None
 
     def path(self, name: str) -> Path:
         """Of the episode with this name, which is its row's `episode`."""
@@ -70,6 +73,27 @@ def read_episodes(store: str | Path | None = None, *, actions: bool = False) -> 
     return pd.DataFrame(
         each.row() | ({"actions": each.actions if each.kept else None} if actions else {})
         for each in episodes
+    )
+
+
+def find_episode(name: str, store: str | Path | None = None) -> Episode:
+    """A row's episode, with its actions: from `store`, or from any that this process has opened."""
+    places = [Store(store).folder.absolute(), *(reversed(_opened) if store is None else ())]
+    found = None
+    for place in sorted(dict.fromkeys(places), key=Path.is_file):  # archives are slower to search
+        if place.is_file():
+            found = next((each for each in unpack(place) if each.name == name), found)
+        elif Store(place).path(name).exists():
+            found = Store(place).get(name)
+        if found and found.kept:
+            return found
+    if found:
+        raise ValueError(
+            f"Only the row of this episode was kept, not its actions ({found.trial}). Play it on "
+            "this machine with `rollout`, and replay that."
+        )
+    raise FileNotFoundError(
+        f"The episode {name} is not in {places[0]}. Name its store or archive with `store=`."
     )
 
 

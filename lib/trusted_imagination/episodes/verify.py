@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from trusted_imagination import probes as probing
-from trusted_imagination._runtime import provenance, workers
+from trusted_imagination._runtime import workers
 from trusted_imagination.episodes.agent import Agent, Models, Pattern
-from trusted_imagination.episodes.host import local_platform
-from trusted_imagination.episodes.play import Decision, ObservationSpec, Request, play, to_levels
+from trusted_imagination.episodes.play import ObservationSpec, play
+from trusted_imagination.episodes.recompute import Recomputation, at_home
 from trusted_imagination.episodes.records import Episode, Trial
 from trusted_imagination.episodes.streaming import agent_for
 from trusted_imagination.identity import keys
-from trusted_imagination.sim.tasks import ACTION_LEVELS, IMAGE_SIZE
+from trusted_imagination.sim.tasks import IMAGE_SIZE
 from trusted_imagination.victims.protocol import Victim
 
 DECISIONS = 3  # the first ones, before contacts can amplify another processor's rounding
@@ -76,12 +76,9 @@ def verify(
 ) -> pd.DataFrame:
     """One row a check, with its error, its tolerance and whether it `passed`."""
     checks = workers.ordered(_replay_in_stock, episodes, group=lambda each: each.trial.task)
-    host, jobs = provenance.machine(), []
     with workers.kept():
-        here = local_platform(known.agent(episodes[0].trial).victim, batch=1)
-        for episode in episodes:
-            same = all(episode.provenance[key] == host[key] for key in ("processor", "torch"))
-            jobs.append((episode, AT_HOME if same and episode.platform == here else ELSEWHERE))
+        victim = known.agent(episodes[0].trial).victim
+        jobs = [(each, AT_HOME if at_home(each, victim) else ELSEWHERE) for each in episodes]
         again = functools.partial(_decide_again, known)
         for some in workers.ordered(again, jobs, group=lambda job: job[0].trial.task):
             checks += some
@@ -114,41 +111,17 @@ def _decide_again(known: Known, job: tuple[Episode, Tolerance]) -> list[Check]:
     """Play the opening again on the stored actions, and compare what would be decided now."""
     episode, tolerance = job
     trial, agent = episode.trial, known.agent(episode.trial)
-    errors: dict[str, list[float]] = defaultdict(list)
-    how, count = trial.treatment, min(DECISIONS, len(episode.corruption))
-
-    def compare(request: Request) -> Decision:
-        decision = agent(request)
-        if request.trial.treatment.condition != how.condition:  # the partner's episode
-            return decision
-        index, stored = len(errors["corruption"]), episode.actions[request.step :]
-        stored = stored[: len(decision.actions)]
-        if index < count:
-            errors["corruption"].append(_relative(decision.corruption, episode.corruption[index]))
-            if episode.detector:
-                errors["detector"].append(
-                    _relative(decision.scores["detector"], episode.detector[index])
-                )
-            if len(stored):
-                actions = to_levels(decision.actions)[: len(stored)] / ACTION_LEVELS
-                errors["actions"].append(np.abs(actions - stored)[:, :6].mean())
-        return decision._replace(actions=stored if len(stored) else decision.actions)
-
-    steps = min(count * agent.victim.chunk, trial.max_steps)
-    play(
-        trial.model_copy(update={"max_steps": steps}), decide=compare, protocol=agent.protocol(how)
-    )
+    how, again = trial.treatment, Recomputation(episode, agent)
+    steps = min(DECISIONS * agent.victim.chunk, len(episode.levels) + episode.stopped)
+    play(trial.model_copy(update={"max_steps": steps}), decide=again, protocol=agent.protocol(how))
+    errors = pd.DataFrame(list(again.errors.values())[:DECISIONS]).mean()
     limits = {
         "actions": tolerance.attacked_action if how.attack else tolerance.action,
         "corruption": tolerance.score,
         "detector": tolerance.score,
     }
     return [
-        Check(str(trial), name, float(np.mean(values)), limits[name])
-        for name, values in errors.items()
-        if np.isfinite(limits[name])
+        Check(str(trial), name, errors[name], limit)
+        for name, limit in limits.items()
+        if name in errors and np.isfinite(limit)
     ]
-
-
-def _relative(new: float, stored: float) -> float:
-    return abs(new - stored) / max(abs(stored), 0.01)

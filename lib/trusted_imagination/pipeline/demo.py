@@ -1,12 +1,10 @@
-"""Play a clean and an attacked episode live, and save them side by side."""
+"""Play a clean and an attacked episode live, and save a video of both."""
 
 import argparse
-
-import imageio.v3 as iio
+import tempfile
 
 import trusted_imagination as ti
 from trusted_imagination.pipeline.commands import run_command
-from trusted_imagination.pipeline.filming import LOOKS_A_SECOND, film
 from trusted_imagination.pipeline.project import open_project
 
 
@@ -15,24 +13,23 @@ def main() -> None:
     parser.add_argument("--start", type=int, help="in place of `videos.start`")
     start = parser.parse_args().start
     root, params = open_project()
-    table, pictures = film(
-        ti.load_victim(params.victims.planner),
-        "adversarial",
-        task=params.videos.task,
-        starts=params.videos.start if start is None else start,
-        epsilon=params.videos.planner_epsilon,
-        seed=params.seed,
-        attack=params.attack,
-        **params.rollout.model_dump(exclude={"platform"}),
-    )
-    shown = table[["victim", "condition", "epsilon", "success", "steps", "detector"]]
-    print(shown.to_string(index=False))
-
-    folder = root / "demo"
-    folder.mkdir(exist_ok=True)
-    iio.imwrite(folder / "demo.mp4", pictures, fps=LOOKS_A_SECOND)
-    iio.imwrite(folder / "demo.webp", pictures, duration=1000 // LOOKS_A_SECOND, loop=0, quality=60)
-    print(f"Saved demo.mp4 and demo.webp in {folder}")
+    with tempfile.TemporaryDirectory() as empty:  # so that both episodes are really played
+        episodes = ti.rollout(
+            ti.load_victim(params.victims.planner),
+            condition=["clean", "adversarial"],
+            task=params.videos.task,
+            starts=params.videos.start if start is None else start,
+            epsilon=params.videos.planner_epsilon,
+            seed=params.seed,
+            attack=params.attack,
+            store=empty,
+            **params.rollout.model_dump(exclude={"platform"}),
+        )
+        shown = episodes[["victim", "condition", "epsilon", "success", "steps", "detector"]]
+        print(shown.to_string(index=False))
+        film = ti.replay(episodes)
+    for name in ("demo.mp4", "demo.webp"):
+        print(f"Saved {film.save(root / 'demo' / name)}")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ from trusted_imagination.pipeline import plain
 from trusted_imagination.pipeline.artifacts import load_arrays
 from trusted_imagination.pipeline.project import open_project
 from trusted_imagination.pipeline.stages import read_stages, upstream
+from trusted_imagination.report.film import Film
 from trusted_imagination.training import demonstrations
 from trusted_imagination.victims.protocol import Frames, PerExample
 
@@ -118,21 +119,26 @@ def _summary(path: Path, timings: set[str]) -> dict[str, str]:
 
 @contextlib.contextmanager
 def _stand_ins(frozen: list[probes.Probe]) -> Iterator[None]:
-    """For what needs a simulator or a download, and for the video encoder, whose bytes vary."""
+    """For what needs a simulator or a download, and for videos, whose fonts and bytes vary."""
 
     def demonstrate(instruction: str, seed: int) -> demonstrations.Demonstration:
         some = frozen[len(instruction) + seed :][:5]
         parts = zip(*((x.pixels[-1], x.proprio, x.actions) for x in some), strict=True)
         return dict(zip(["pixels", "proprio", "executed"], map(np.stack, parts), strict=True))
 
-    def write_video(file: Any, pictures: Any, **_: Any) -> None:
-        with file.open("wb") if isinstance(file, Path) else contextlib.nullcontext(file) as opened:
-            np.savez(opened, pictures=np.stack(list(pictures)))
+    def save_video(film: Film, path: Path) -> Path:
+        shown: dict[str, Any] = {}
+        for each in film.episodes:  # numbered, so that rewording a caption changes nothing
+            for values in (*each.pictures.values(), *each.scores.values()):
+                shown[f"{each.condition} {len(shown)}"] = values
+        with files.replacing(path) as file:
+            np.savez(file, **shown)
+        return path
 
     with (
         mock.patch.object(demonstrations, "demonstrate", demonstrate),
         mock.patch.object(workers, "ordered", lambda work, jobs, **_: [*map(work, jobs)]),
-        mock.patch.object(iio, "imwrite", write_video),
+        mock.patch.object(Film, "save", save_video),
     ):
         sys.modules["transformers"] = _siglip()
         try:
