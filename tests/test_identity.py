@@ -300,6 +300,11 @@ def test_more_starts_add_to_another_platforms_and_a_start_never_mixes_two(tmp_pa
         assert table.device.tolist() == ["a GPU", "cpu", "a GPU", "a GPU", "cpu"]
     assert "4 played, 6 reused" in capsys.readouterr().err
 
+    local = ti.rollout(victim, **request | {"platform": "local"})
+    assert ti.rollout(victim, **request | {"starts": range(4)}).device[0] == "a GPU"
+    (kept,) = paired(victim, [{}], prefer={*local.episode}, **request | {"starts": range(4)})
+    assert kept.device.tolist() == ["cpu", "a GPU", "a GPU", "a GPU"]
+
 
 def test_every_episode_of_format_1_opens_and_only_the_shipped_victims_are_reused(
     victim, tmp_path, monkeypatch

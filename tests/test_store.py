@@ -93,10 +93,11 @@ def test_a_full_device_is_named_with_the_file(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_first_of_two_runs_to_store_an_episode_keeps_it(tmp_path):
+def test_an_episode_is_stored_once_and_another_result_of_its_trial_beside_it(tmp_path):
     store, first = Store(tmp_path), toy_episode()
-    assert store.add(first) and not store.add(first.model_copy(update={"success": False}))
+    assert store.add(first) and not store.add(first.model_copy(update={"provenance": {}}))
     assert list(store) == [first]
+    assert store.add(first.model_copy(update={"success": False})) and store.get(first.name) == first
 
 
 def test_a_condition_is_keyed_by_the_settings_that_it_uses():

@@ -96,7 +96,7 @@ class Platform(Keyed, frozen=True):
     simulator: str
 
 
-class Response(Keyed, frozen=True):
+class Response(Settings, frozen=True):
     """What a victim, and a user's attacker and monitors, returned on a fixed input."""
 
     values: dict[str, tuple[float, float, float]] = Field(default={})  # RMS, and two projections
@@ -137,8 +137,10 @@ class Episode(pydantic.BaseModel, frozen=True, extra="forbid"):
 
     @property
     def name(self) -> str:
-        parts = self.trial, self.platform, self.response
-        return "-".join(each.key for each in parts if each is not None)
+        """A GPU may play one trial to two results, so the result is part of it."""
+        name = f"{self.trial.key}-{self.platform.key}"
+        result = self.model_dump_json(exclude={"trial", "platform", "provenance"})
+        return name if self.format == 1 else f"{name}-{files.digest([result])}"
 
     @property
     def kept(self) -> bool:

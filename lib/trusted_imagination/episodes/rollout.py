@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -70,13 +70,23 @@ def rollout(
     docs/api.md describes every argument and column, and docs/scaling.md what survives what.
     """
     settings = {name: x for name, x in locals().items() if name not in ("victim", "unknown")}
-    return paired(victim, [{}], **settings, **unknown)[0]
+    for name in unknown:
+        check_choice("parameter", name, settings)
+    return paired(victim, [{}], **settings)[0]
 
 
 def paired(
-    victim: Victim, variants: Sequence[Mapping[str, Any]], **shared: Any
+    victim: Victim,
+    variants: Sequence[Mapping[str, Any]],
+    /,
+    *,
+    prefer: Collection[str] = (),
+    **shared: Any,
 ) -> list[pd.DataFrame]:
-    """`rollout(victim, **shared | variant)` for each variant, with one platform for each start."""
+    """`rollout(victim, **shared | variant)` for each variant, with one platform for each start.
+
+    Where the store has a choice, the episodes named in `prefer` are taken.
+    """
     defaults = rollout.__kwdefaults__ or {}
     for name in shared:
         check_choice("parameter", name, defaults)
@@ -90,8 +100,12 @@ def paired(
 
     store, count = Store(folder), 0
     designs = [design(victim, **shared | dict(variant)) for variant in variants]
-    found: Played = {trial: x for each in designs for trial, x in each.stored(store).items()}
-    chosen = _platforms(found, platform)
+    found: Played = {
+        trial: {x.platform.key: x for x in sorted(some, key=lambda x: (x.name in prefer, x.kept))}
+        for each in designs
+        for trial, some in each.stored(store).items()
+    }
+    chosen = _platforms(found, platform, prefer)
     for each in designs:
         recall.remember(each.models, each.trials)
         if here := [trial for trial in each.trials if trial not in chosen]:
@@ -112,7 +126,7 @@ def paired(
     return tables
 
 
-def _platforms(found: Played, wanted: str) -> dict[Trial, str]:
+def _platforms(found: Played, wanted: str, prefer: Collection[str]) -> dict[Trial, str]:
     """The stored platform for each trial that is not left to this one."""
     starts = defaultdict(list)
     for trial in found:
@@ -122,17 +136,14 @@ def _platforms(found: Played, wanted: str) -> dict[Trial, str]:
     check_choice("platform for these episodes", wanted, ["local", "any", *everywhere])
     if wanted != "any":
         return {} if wanted == "local" else dict.fromkeys(found, wanted)
-    # The one with most starts, and then the earliest, so that later trials change no result.
-    held, dates = Counter(itertools.chain(*complete)), defaultdict(list)
-    for key, episode in itertools.chain(*(each.items() for each in found.values())):
-        dates[key].append(episode.provenance.get("date", ""))
-    order = sorted(held, key=lambda key: (-held[key], min(dates[key]), key))
-    return {
-        trial: min(keys, key=order.index)
-        for trials, keys in zip(starts.values(), complete, strict=True)
-        for trial in trials
-        if keys
-    }
+    held, chosen = Counter(itertools.chain(*complete)), {}
+    for trials, keys in zip(starts.values(), complete, strict=True):
+        # The preferred episodes' platform, or else the one that has the most starts.
+        ranks = {
+            x: (sum(found[t][x].name in prefer for t in trials), held[x]) for x in sorted(keys)
+        }
+        chosen |= dict.fromkeys(trials, max(ranks, key=ranks.__getitem__)) if keys else {}
+    return chosen
 
 
 def _player(

@@ -24,42 +24,36 @@ class Design(NamedTuple):
     trials: list[Trial]
     keys: dict[Treatment, keys.Key]
 
-    def stored(self, store: Store) -> dict[Trial, dict[str, Episode]]:
-        """For each trial, the episode of each platform that playing it again would give."""
-        found: dict[Trial, dict[str, Episode]] = {}
-        for trial, episodes in store.find(self.trials).items():
-            ours = self.keys[trial.treatment].response
-            agreeing = [x for x in episodes if x.response and ours.agrees(x.response)]
-            found[trial] = {x.platform.key: x for x in sorted(agreeing, key=lambda x: x.kept)}
-        for trial, episode in self._format_1(store):
-            known = found[trial].get(episode.platform.key)
-            if known is None or not known.kept:
-                # Filed again under today's key. The old file stays, and keeps its own name.
-                store.add(episode)
-                found[trial][episode.platform.key] = episode
-        return found
+    def stored(self, store: Store) -> dict[Trial, list[Episode]]:
+        """For each trial, the episodes that playing it again on their platform would give."""
+        self._refile(store)
+        return {
+            trial: [
+                x
+                for x in some
+                if x.response and self.keys[trial.treatment].response.agrees(x.response)
+            ]
+            for trial, some in store.find(self.trials).items()
+        }
 
-    def _format_1(self, store: Store) -> list[tuple[Trial, Episode]]:
-        shipped = [x for x in self.trials if self.keys[x.treatment].shipped]
+    def _refile(self, store: Store) -> None:
+        """Copy the shipped victims' episodes of format 1 to today's keys, if they still hold.
+
+        That format's keys did not cover all of a user's victim, so its episodes are never copied.
+        """
         then = {
             trial.model_copy(update={"code": code}): trial
-            for trial in shipped
+            for trial in self.trials
+            if self.keys[trial.treatment].shipped
             if (code := RELEASED["code"].get(keys.victim_names(self.models, trial.treatment)))
         }
         old = [(then[trial], x) for trial, some in store.find(then).items() for x in some]
-        same = keys.still_as_released(
-            self.models, {x.treatment: self.keys[x.treatment] for x, _ in old}
-        )
-        return [
-            (
-                trial,
-                x.model_copy(
-                    update={"format": 2, "trial": trial, "response": same[trial.treatment]}
-                ),
-            )
-            for trial, x in old
-            if trial.treatment in same
-        ]
+        asked = {trial.treatment: self.keys[trial.treatment] for trial, _ in old}
+        responses = keys.still_as_released(self.models, asked)
+        for trial, episode in old:
+            if response := responses.get(trial.treatment):
+                update = {"format": 2, "trial": trial, "response": response}
+                store.add(episode.model_copy(update=update))
 
 
 def design(

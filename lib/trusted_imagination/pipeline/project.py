@@ -67,11 +67,12 @@ class Project(NamedTuple):
         return pd.concat(parts, ignore_index=True)
 
     def play(
-        self, victim: "Victim", *settings: dict[str, Any], **shared: Any
+        self, name: str, victim: "Victim", *settings: dict[str, Any], **shared: Any
     ) -> list["pd.DataFrame"]:
         """Episodes for each of `settings`, all on one platform for each task and start.
 
-        The versioned episodes enter the working store first, so only new ones are played.
+        The versioned episodes enter the working store first, so only new ones are played. Those that
+        were last saved under `name` are reported again.
         """
         from trusted_imagination._runtime import workers
         from trusted_imagination.episodes.rollout import paired
@@ -81,8 +82,10 @@ class Project(NamedTuple):
                 ti.import_episodes(pack, store=self.store)
             except ValueError as error:
                 raise ValueError(f"{pack} cannot be read. `make data` restores it.") from error
+        last = self.artifacts / "episodes" / f"{name}.zip"
+        reported = {*ti.read_episodes(last).episode} if last.exists() else set()
         with workers.kept(share=True):
-            return paired(victim, settings, store=self.store, **shared)
+            return paired(victim, settings, prefer=reported, store=self.store, **shared)
 
     def save_episodes(self, episodes: "pd.DataFrame", output: str, name: str) -> None:
         """Write `output/name.csv.gz`, and the episodes themselves to `output/episodes/name.zip`."""
