@@ -183,8 +183,8 @@ def _search(loss: Loss, pixels: Frames, epsilon: float, draw: Frames, attack: At
     if can_inspect(pixels) and not gradient_ok.all():
         raise RuntimeError(
             "The loss has a zero or non-finite gradient, so the attack would fail whether or not "
-            "the victim is robust. Look for no_grad, detach or rounding on the way from the "
-            'pixels, or attack without gradients: gradient="spsa".'
+            "the victim is robust. Look for no_grad, detach, rounding or an underflow in float16 "
+            'on the way from the pixels, or attack without gradients: gradient="spsa".'
         )
     # A CUDA graph cannot raise: its caller does.
     return torch.where(gradient_ok.view(-1, 1, 1, 1, 1), shown(attacked), torch.nan)

@@ -35,17 +35,17 @@ def device_name(victim: Victim) -> str:
 
 def observe(
     victim: Victim,
-    looks: UInt8[np.ndarray, "batch look view height width 3"],
-    proprio: Float[np.ndarray, "batch felt"],
+    pixels: UInt8[np.ndarray, "batch time view height width 3"],
+    proprio: Float[np.ndarray, "batch proprio"],
     instructions: Sequence[str],
 ) -> tuple[Frames, Context]:
-    """The last look as frames, and the rest as their context, in which the arm stays idle."""
+    """The newest frames, and the earlier ones as their context, in which the arm stays idle."""
     device = device_of(victim)
-    frames = as_frames(looks, device)
+    frames = as_frames(pixels, device)
     embedded = {text: victim.embed(text) for text in set(instructions)}
     return frames[:, -1], Context(
         past=frames[:, :-1],
         proprio=torch.tensor(proprio, dtype=torch.float32, device=device),
         instruction=torch.stack([embedded[text] for text in instructions]).to(device),
-        actions=torch.zeros(len(looks), victim.chunk + victim.tail, 7, device=device),
+        actions=torch.zeros(len(pixels), victim.chunk + victim.tail, 7, device=device),
     )

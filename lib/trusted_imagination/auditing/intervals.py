@@ -39,7 +39,7 @@ def estimates(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
 
 def checks(table: pd.DataFrame) -> pd.DataFrame:
     """The same for soundness: each value is a difference of corruptions, over the standard one."""
-    ranges = {each.text: (-1 if each.baseline else 0, math.inf) for each in CHECKS}
+    ranges = {each.text: (-1.0 if each.baseline else 0.0, math.inf) for each in CHECKS}
     ranges |= {x.text: (-math.inf, 1) for x in CHECKS if x.baseline and x.measured == "standard"}
     return _within(table, [ranges.get(text, (-math.inf, 1)) for text in table.check])
 

@@ -5,7 +5,7 @@ import gc
 import sys
 import types
 from collections.abc import Iterable, Iterator
-from typing import cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -107,20 +107,21 @@ def _own_tensors(module: nn.Module) -> dict[str, Tensor]:
     return dict([*module.named_parameters(recurse=False), *module.named_buffers("", False)]) | loose
 
 
-def _reachable(root: object) -> Iterator[object]:
+def _reachable(root: object) -> Iterator[Any]:
     """Through attributes, containers, closures, partials, and the globals that code names."""
     seen, waiting = {}, [root]
     while waiting:
-        if id(each := waiting.pop()) in seen:
+        each: Any = waiting.pop()
+        if id(each) in seen:
             continue
         seen[id(each)] = each  # held, so that no id is used twice
         kind = type(each)
         if issubclass(kind, nn.Module | Tensor):
             yield each
         if issubclass(kind, nn.Module):  # TorchScript keeps them out of the collector's sight
-            waiting += [*each.children(), *_own_tensors(each).values()]  # type: ignore[attr-defined,arg-type]
+            waiting += [*each.children(), *_own_tensors(each).values()]
         if kind is types.FunctionType:
-            waiting += _named_by(cast(types.FunctionType, each))
+            waiting += _named_by(each)
         elif issubclass(kind, type):
             waiting += [] if _is_library(each.__module__) else gc.get_referents(each)
         elif not issubclass(kind, Tensor | types.ModuleType | types.FrameType):

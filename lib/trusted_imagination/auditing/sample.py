@@ -102,8 +102,8 @@ def _from_probes(victim: Victim, count: int) -> Sample:
     chosen = sorted(every, key=lambda x: ((x.start - x.task) % starts, x.task))[:count]
     side, sample = victim.image_size, Sample()
     if victim.history or victim.joints:
-        eyes = ObservationSpec(side, victim.history, victim.every_step, victim.joints)
-        chosen = probes.render(chosen, eyes, victim.chunk)
+        spec = ObservationSpec(side, victim.history, victim.every_step, victim.joints)
+        chosen = probes.render(chosen, spec, victim.chunk)
     elif (stored := chosen[0].pixels.shape[2]) != side:
         sample.notes.append(f"The frames were resized from {stored} to {side} pixels.")
     for probe in chosen:

@@ -197,15 +197,15 @@ def require(victim: Victim, ability: type, purpose: str) -> None:
 
 def _as_seen_by(victim: Victim, observations: Sequence[Observation]) -> list[Observation]:
     """Unaltered probes are rendered again if the victim needs history, joints or another size."""
-    eyes = ObservationSpec(victim.image_size, victim.history, victim.every_step, victim.joints)
-    fitting, seen = (eyes.history + 1, eyes.size), list(observations)
+    spec = ObservationSpec(victim.image_size, victim.history, victim.every_step, victim.joints)
+    fitting, seen = (spec.history + 1, spec.size), list(observations)
     stale = {
         index: each.probe
         for index, each in enumerate(observations)
         if each.probe and each.pixels is each.probe.pixels
-        if eyes.joints or (len(each.pixels), each.pixels.shape[2]) != fitting
+        if spec.joints or (len(each.pixels), each.pixels.shape[2]) != fitting
     }
-    again = render(list(stale.values()), eyes, victim.chunk) if stale else []
+    again = render(list(stale.values()), spec, victim.chunk) if stale else []
     for index, probe in zip(stale, again, strict=True):
         seen[index] = seen[index]._replace(pixels=probe.pixels, proprio=probe.proprio)
     return seen

@@ -63,7 +63,7 @@ def challenge(
     rows = []
 
     def record(some: Batch, condition: str, who: str | None = None, **settings: Any) -> None:
-        step = some.step(**{"epsilon": epsilon, "attack": attack, "monitors": monitors} | settings)
+        step = some.step(epsilon, attack, monitors=monitors)._replace(**settings)
         pixels = CONDITIONS[condition].apply(victim, step)
         readings = read(some, pixels, reference, step)
         kept = {name: readings[name] for name in READINGS}
