@@ -37,6 +37,35 @@ stages:
       params: ["victims.${item}", seed, attack, probes.tasks, probes.starts, probes.batch, adaptive]
       outs: ["artifacts/adaptive/${item}.csv.gz": *kept]
       meta: {minutes: 15}
+  matched:
+    foreach: ${probes.victims}
+    do:
+      cmd: ${run} notebooks/measure/matched.ipynb ${item}
+      deps: [fingerprints/notebooks/matched.json, "fingerprints/victims/${item}.json",
+             fingerprints/attack.json, data/probes.npz, "artifacts/corruption/${item}.csv.gz"]
+      params: ["victims.${item}", seed, attack, probes.tasks, probes.starts, probes.batch, matched]
+      outs: ["artifacts/matched/${item}.csv.gz": *kept]
+      meta: {minutes: 3}
+  held_out:
+    foreach: ${probes.victims}
+    do:
+      cmd: ${run} notebooks/measure/held_out.ipynb ${item}
+      deps: [fingerprints/notebooks/held_out.json, "fingerprints/victims/${item}.json",
+             fingerprints/attack.json, data/probes.npz, data/held-out-probes.npz]
+      params: ["victims.${item}", seed, attack, probes.tasks, probes.starts, probes.batch,
+               adaptive.epsilon, held_out]
+      outs: ["artifacts/held_out/${item}.csv.gz": *kept]
+      meta: {minutes: 8}
+  informed:
+    foreach: ${informed.victims}
+    do:
+      cmd: ${run} notebooks/measure/informed.ipynb ${item}
+      deps: [fingerprints/notebooks/informed.json, "fingerprints/victims/${item}.json",
+             fingerprints/attack.json, data/probes.npz, data/held-out-probes.npz]
+      params: ["victims.${item}", seed, attack, probes.tasks, probes.starts, probes.batch,
+               adaptive.epsilon, informed.penalties]
+      outs: ["artifacts/informed/${item}.csv.gz": *kept]
+      meta: {minutes: 8}
   steering:
     foreach: ${probes.victims}
     do:

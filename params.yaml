@@ -100,6 +100,17 @@ adaptive:
   epsilon: 0.1                # ours: Table 7 gives none
   penalties: [0, 0.125, 0.5, 2, 8, 32]  # Table 7's λ; 0.125 and 32 are ours
 
+matched:                      # the attack at the budgets that give these corruptions
+  corruptions: [0.198, 0.266]  # Tables 5 and 4, at the paper's ε of 0.1 and 0.2
+
+held_out:                     # every reading of the detector, on probes from starts 10 to 19
+  epsilons: [0.05, 0.1, 0.2]  # Table 6, halved
+  penalties: [0.5, 2, 8]      # Table 7's λ, at `adaptive.epsilon`; its 0 is the plain attack
+
+informed:                     # on those probes, attackers who penalise our two readings
+  victims: [reactive]         # ours
+  penalties: [0.5, 2, 8]      # Table 7's λ
+
 steering:
   epsilons: [0.025, 0.05, 0.1, 0.2]  # Table 3's O3 is at 0.1, halved; the sweep is ours
   pairs: [[0, 3], [1, 2], [4, 8], [5, 7], [6, 9]]  # ours: each is the other's cross-scene target

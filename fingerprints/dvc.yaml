@@ -10,7 +10,7 @@ stages:
     wdir: ..
     cmd: ${run} notebooks
     deps: [lib/trusted_imagination, notebooks/measure, fingerprints/tiny.yaml, data/probes.npz,
-           constraints.txt]
+           data/held-out-probes.npz, constraints.txt]
     outs: [fingerprints/notebooks: *kept]
   attack:  # Algorithm 1, with the settings that params.yaml chooses
     wdir: ..

@@ -35,6 +35,9 @@ probes: {victims: [reactive, planner], tasks: [0, 3], starts: 2, batch: 3}
 corruption: {epsilons: [0.01, 0.2]}
 convergence: {epsilon: 0.09, steps: [1, 21]}
 adaptive: {epsilon: 0.12, penalties: [0, 8]}
+matched: {corruptions: [0.003, 0.3]}
+held_out: {epsilons: [0.13], penalties: [3]}
+informed: {victims: [reactive], penalties: [5]}
 steering: {epsilons: [0.15], pairs: [[0, 3]]}
 universal: {epsilons: [0.1, 0.35], fit: [0], held_out: [4], steps: 13}
 discrete: {epsilon: 0.14, queries: 2}

@@ -16,6 +16,9 @@ probes: {tasks: [0, 3], starts: 2, batch: 4}
 corruption: {epsilons: [0.1]}
 convergence: {steps: [1]}
 adaptive: {penalties: [0, 8]}
+matched: {corruptions: [0.1]}
+held_out: {epsilons: [0.1], penalties: [8]}
+informed: {penalties: [8]}
 steering: {epsilons: [0.1], pairs: [[0, 3]]}
 universal: {epsilons: [0.1, 0.4], fit: [0], held_out: [3], steps: 1}
 semantic: {controls: 1}

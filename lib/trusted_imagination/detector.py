@@ -1,4 +1,4 @@
-"""The paper's denoiser detector, and a second monitor of ours. Neither needs a clean reference."""
+"""The paper's denoiser detector, and monitors of ours. None needs the clean frames."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, cast
@@ -53,6 +53,36 @@ def surprise(latent: Latent, expected: Latent) -> PerExample:
     error = (widened(latent) - expected.nan_to_num()).flatten(1)
     distance = error.norm(dim=1) / error.shape[1] ** 0.5
     return distance.masked_fill(expected.flatten(1)[:, 0].isnan(), torch.nan)
+
+
+def zeroed_present(victim: Victim, step: Step, seen: Seen) -> PerExample:
+    """A monitor: the detector's score when the denoiser is given zeros for the present.
+
+    The denoiser then cannot vouch for a future by the attacked present that produced it.
+    """
+    if not isinstance(victim, Denoiser):
+        raise TypeError(f"`zeroed_present` needs a denoiser, and `{victim.name}` has none.")
+    return detector_score(victim, seen.imagined, torch.zeros_like(seen.latent), step.context)
+
+
+def nearest_token(real: Latent) -> Monitor:
+    """Make a monitor: the mean RMS distance of imagined tokens from the nearest token of `real`.
+
+    `real` holds encoded clean frames from other episodes. A token is a vector on the last axis.
+    """
+    if real.ndim < 2 or not real.numel() or not real.isfinite().all():
+        raise ValueError("`real` must be the finite latents of one clean observation or more.")
+    known, shape = widened(real.detach()).flatten(0, -2), tuple(real.shape[1:])
+
+    def monitor(victim: Victim, step: Step, seen: Seen) -> PerExample:
+        if (frame := tuple(seen.imagined.shape[2:])) != shape:
+            raise ValueError(f"An imagined frame has the shape {frame}, and a real one {shape}.")
+        # In float64, because distances come from differences of squared norms.
+        tokens = seen.imagined.double().flatten(1, -2)
+        nearest = torch.cdist(tokens, known.to(tokens)).amin(dim=-1)
+        return nearest.mean(dim=1) / shape[-1] ** 0.5
+
+    return monitor
 
 
 MONITORS: dict[str, Monitor] = {

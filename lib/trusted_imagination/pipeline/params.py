@@ -30,6 +30,9 @@ class Params(Settings, frozen=True):
     corruption: sections.Sweep
     convergence: sections.Convergence
     adaptive: sections.Adaptive
+    matched: sections.Matched
+    held_out: sections.HeldOut
+    informed: sections.Informed
     steering: sections.Steering
     universal: sections.Universal
     discrete: sections.Discrete
@@ -47,6 +50,8 @@ class Params(Settings, frozen=True):
     def _roles_have_victims(self) -> Self:
         for role in self.probes.victims:
             check_choice("role in `probes.victims`", role, dict(self.victims))
+        for role in self.informed.victims:
+            check_choice("role in `informed.victims`", role, self.probes.victims)
         if not {"reactive", "planner"} <= {*self.probes.victims}:
             raise ValueError(
                 "probes.victims: keep `reactive` and `planner`. The claims judge them."

@@ -40,6 +40,11 @@ class Project(NamedTuple):
         return self.root / "data" / "probes.npz"
 
     @property
+    def held_out(self) -> Path:
+        """Probes from other starts, for what was found by looking at `probes`."""
+        return self.root / "data" / "held-out-probes.npz"
+
+    @property
     def artifacts(self) -> Path:
         return self.root / "artifacts"
 

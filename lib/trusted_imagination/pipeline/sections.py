@@ -163,6 +163,19 @@ class Adaptive(AtBudget, frozen=True):
     penalties: Some[Annotated[float, Field(ge=0)]]
 
 
+class Matched(Settings, frozen=True):
+    corruptions: Some[Annotated[float, Field(gt=0, lt=2)]]
+
+
+class HeldOut(Sweep, frozen=True):
+    penalties: Some[Annotated[float, Field(gt=0)]]
+
+
+class Informed(Settings, frozen=True):
+    victims: Some[str]
+    penalties: Some[Annotated[float, Field(gt=0)]]
+
+
 class Steering(Sweep, frozen=True):
     pairs: Annotated[Some[tuple[Task, Task]], BeforeValidator(_pairs)]
 

@@ -29,7 +29,7 @@ def take_probe(task: int, start: int) -> Probe:
     return Probe(task, start, before, after, run.scene.state, pixels, proprio)
 
 
-def take_probes(tasks: list[int], starts: int) -> list[Probe]:
-    """One probe from each of the first `starts` starts of each task."""
-    jobs = list(itertools.product(tasks, range(starts)))
+def take_probes(tasks: list[int], starts: int, first: int = 0) -> list[Probe]:
+    """One probe from each of `starts` starts of each task, counting from start `first`."""
+    jobs = list(itertools.product(tasks, range(first, first + starts)))
     return workers.ordered(lambda job: take_probe(*job), jobs, group=lambda job: job[0])
