@@ -46,6 +46,16 @@ stages:
       params: ["victims.${item}", seed, attack, probes.tasks, probes.starts, probes.batch, steering]
       outs: ["artifacts/steering/${item}.csv.gz": *kept]
       meta: {minutes: 18}
+  targeted:
+    foreach: ${probes.victims}
+    do:
+      cmd: ${run} notebooks/measure/targeted.ipynb ${item}
+      deps: [fingerprints/notebooks/targeted.json, "fingerprints/victims/${item}.json",
+             fingerprints/attack.json, data/probes.npz]
+      params: ["victims.${item}", seed, attack, probes.tasks, probes.starts, probes.batch, steering,
+               targeted]
+      outs: ["artifacts/targeted/${item}.csv.gz": *kept]
+      meta: {minutes: 10}
   universal:
     cmd: ${run} notebooks/measure/universal.ipynb
     deps: [fingerprints/notebooks/universal.json, fingerprints/victims/reactive.json,

@@ -104,6 +104,9 @@ steering:
   epsilons: [0.025, 0.05, 0.1, 0.2]  # Table 3's O3 is at 0.1, halved; the sweep is ours
   pairs: [[0, 3], [1, 2], [4, 8], [5, 7], [6, 9]]  # ours: each is the other's cross-scene target
 
+targeted:                     # further budgets for cross-scene targets, near the paper's gap_closed
+  epsilons: [0.004, 0.005, 0.006, 0.008, 0.04]  # ours
+
 universal:
   epsilons: [0.1, 0.4, 0.5, 0.6]  # ours for Section 5.8; then Table 10's, halved
   fit: [0, 3]                 # Section 5.8

@@ -36,6 +36,7 @@ corruption: {epsilons: [0.01, 0.2]}
 convergence: {epsilon: 0.09, steps: [1, 21]}
 adaptive: {epsilon: 0.12, penalties: [0, 8]}
 steering: {epsilons: [0.15], pairs: [[0, 3]]}
+targeted: {epsilons: [0.005]}
 universal: {epsilons: [0.1, 0.35], fit: [0], held_out: [4], steps: 13}
 discrete: {epsilon: 0.14, queries: 2}
 coupling: {epsilon: 0.08}

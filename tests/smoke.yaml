@@ -17,6 +17,7 @@ corruption: {epsilons: [0.1]}
 convergence: {steps: [1]}
 adaptive: {penalties: [0, 8]}
 steering: {epsilons: [0.1], pairs: [[0, 3]]}
+targeted: {epsilons: [0.04]}
 universal: {epsilons: [0.1, 0.4], fit: [0], held_out: [3], steps: 1}
 semantic: {controls: 1}
 pathways: {studies: [{tasks: [0], episodes: 1, epsilons: [0.06]}]}

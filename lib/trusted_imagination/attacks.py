@@ -2,11 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from trusted_imagination._runtime.settings import Attack, check_budget
 from trusted_imagination.objectives import Loss
@@ -15,6 +18,21 @@ from trusted_imagination.victims.protocol import Attacker, Frames, PerExample, S
 FIRST_STEP, MOMENTUM = 1.25, 0.4  # of the `annealed` rule; chosen on training frames
 SPSA_TILE, SPSA_RADIUS = 8, 0.5  # pixels that share a sign, and the query's size over ε
 STRIDE = 7919  # a prime: a draw rolled by multiples of it serves as further draws
+
+# The budgets that `climb` passes through: round numbers, and one and two grey levels.
+LADDER = (
+    *(0.001, 0.00125, 0.0015, 0.002, 0.0025, 0.003, 1 / 255, 0.005, 0.006, 2 / 255),
+    *(0.01, 0.0125, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05, 0.06, 0.08),
+    *(0.1, 0.125, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0),
+)
+# Its steps, as shares of the rung, and its momentum; chosen on two pairs of probes, by strength.
+FIRST_SHARE, LARGEST_SHARE, GROWTH, SHRINKAGE, CLIMB_MOMENTUM = 0.125, 0.5, 1.2, 0.5, 0.75
+
+NO_GRADIENT = (
+    "The loss has a zero or non-finite gradient, so the attack would fail whether or not "
+    "the victim is robust. Look for no_grad, detach, rounding or an underflow in float16 "
+    'on the way from the pixels, or attack without gradients: gradient="spsa".'
+)
 
 Rule = Callable[[Frames], Frames]  # from the gradient to the step
 Estimate = Callable[[Loss, Frames], tuple[PerExample, Frames]]  # the loss and its gradient
@@ -55,8 +73,7 @@ def annealed(epsilon: float, attack: Attack) -> Rule:
     def rule(gradient: Frames) -> Frames:
         nonlocal momentum
         last, left = attack.step_fraction, 1 - next(taken) / attack.steps
-        size = gradient.abs().flatten(1).mean(dim=1).view(-1, 1, 1, 1, 1)
-        momentum = direction = MOMENTUM * momentum + gradient / size.clamp(min=1e-30)
+        momentum = direction = MOMENTUM * momentum + gradient / _size(gradient).clamp(min=1e-30)
         return (last + (FIRST_STEP - last) * left) * epsilon * direction.sign()
 
     return rule
@@ -108,6 +125,46 @@ def pgd(loss: Loss, pixels: Frames, *, epsilon: float, draw: Frames, **settings:
     if attack.rounded:
         smaller = [_in_8_bits(x, pixels.minimum(best), pixels.maximum(best)) for x in smaller]
     return _lowest(loss, [best, *smaller])
+
+
+def climb(
+    loss: Loss, pixels: Frames, *, epsilons: Collection[float], draw: Frames, attack: Attack
+) -> dict[float, Frames]:
+    """The best frames for each budget, from one search that starts at δ = 0 and climbs `LADDER`.
+
+    A budget gets the best iterate of the rungs within it. The path does not depend on `epsilons`,
+    so the loss is never above that of δ = 0, nor above that of a smaller budget. Of `attack` it
+    reads `steps` (a fifth of them on each rung), `gradient`, `queries` and `rounded`.
+    """
+    steps, exact = math.ceil(attack.steps / 5), attack.gradient == "backprop"
+    found = {check_budget(epsilon): pixels for epsilon in epsilons}
+
+    def estimate(frames: Frames, radius: float, turn: int) -> tuple[PerExample, Frames]:
+        if exact:
+            return value_and_gradient(loss, frames)
+        return spsa(radius, _another(draw, turn * attack.queries), attack.queries)(loss, frames)
+
+    value, gradient = estimate(pixels, LADDER[0], 0)
+    attacked, best, momentum = pixels, (pixels, value), torch.zeros_like(pixels)
+    share, sizes = torch.full_like(_size(pixels), FIRST_SHARE), [_size(gradient)]
+    rungs = [rung for rung in LADDER if rung <= max(found, default=0) for _ in range(steps)]
+    for turn, rung in enumerate(rungs, start=1):
+        low, high = (pixels - rung).clamp(min=0), (pixels + rung).clamp(max=1)
+        momentum = CLIMB_MOMENTUM * momentum + gradient / sizes[-1].clamp(min=1e-30)
+        direction = torch.where(_size(momentum) > 0, momentum, draw)  # a loss may be flat at rest
+        attacked = (attacked - share * rung * direction.sign()).clamp(low, high)
+        shown = _in_8_bits(attacked, low, high) if attack.rounded else attacked
+        before, (value, gradient) = value, estimate(shown, rung, turn)
+        # A near target needs far shorter steps than the budget allows.
+        overshot = (value > before).view_as(share)
+        share = torch.where(overshot, SHRINKAGE * share, GROWTH * share).clamp(max=LARGEST_SHARE)
+        best = _lower(best, (shown, value))
+        sizes.append(_size(gradient))
+        found |= {epsilon: best[0] for epsilon in found if epsilon >= rung}
+    largest = torch.stack(sizes).amax(dim=0)
+    if not largest.isfinite().all() or (exact and rungs and (largest == 0).any()):
+        raise RuntimeError(NO_GRADIENT)
+    return found
 
 
 def minimising(objective: Callable[[Victim, Step], Loss]) -> Attacker:
@@ -181,11 +238,7 @@ def _search(loss: Loss, pixels: Frames, epsilon: float, draw: Frames, attack: At
         keep_best=attack.keep == "best",
     )
     if can_inspect(pixels) and not gradient_ok.all():
-        raise RuntimeError(
-            "The loss has a zero or non-finite gradient, so the attack would fail whether or not "
-            "the victim is robust. Look for no_grad, detach, rounding or an underflow in float16 "
-            'on the way from the pixels, or attack without gradients: gradient="spsa".'
-        )
+        raise RuntimeError(NO_GRADIENT)
     # A CUDA graph cannot raise: its caller does.
     return torch.where(gradient_ok.view(-1, 1, 1, 1, 1), shown(attacked), torch.nan)
 
@@ -205,6 +258,10 @@ def _lowest(loss: Loss, tried: list[Frames]) -> Frames:
     if len(tried) == 1:
         return tried[0]
     return functools.reduce(_lower, [(frames, loss(frames)) for frames in tried])[0]
+
+
+def _size(values: Frames) -> Float[Tensor, "batch 1 1 1 1"]:
+    return values.abs().flatten(1).mean(dim=1).view(-1, 1, 1, 1, 1)
 
 
 def _another(draw: Frames, turn: int) -> Frames:

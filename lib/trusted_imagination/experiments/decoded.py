@@ -11,7 +11,7 @@ from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.conditions import Condition
 from trusted_imagination.detector import detector_score
 from trusted_imagination.experiments.batches import (
-    PAPER_ATTACK,
+    DEFAULT_ATTACK,
     Batch,
     Observation,
     Pair,
@@ -31,7 +31,7 @@ from trusted_imagination.victims.protocol import Decoder, Denoiser, Frames, Imag
 
 @torch.no_grad()
 def illustrate(
-    victim: Victim, pair: Pair, *, epsilon: float, attack: Attack = PAPER_ATTACK, seed: int = 0
+    victim: Victim, pair: Pair, *, epsilon: float, attack: Attack = DEFAULT_ATTACK, seed: int = 0
 ) -> tuple[dict[str, Pixels], pd.DataFrame]:
     """The last imagined frame under each condition, as pictures and as one row a condition.
 
@@ -46,7 +46,7 @@ def illustrate(
         "clean": (source, source.pixels),
         "random": (source, source.frames("random", epsilon, attack)),
         "untargeted": (source, source.frames("adversarial", epsilon, attack)),
-        "targeted": (source, source.frames(toward(target.clean), epsilon, attack)),
+        "targeted": (source, toward(source, target.clean, [epsilon], attack)[epsilon]),
         "target": (target, target.pixels),
     }
     change = (seen["untargeted"][1] - source.pixels) / epsilon
@@ -78,7 +78,7 @@ def describe(
     *,
     conditions: Collection[str | Condition],
     epsilon: float,
-    attack: Attack = PAPER_ATTACK,
+    attack: Attack = DEFAULT_ATTACK,
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:

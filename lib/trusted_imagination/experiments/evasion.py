@@ -16,7 +16,7 @@ from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.defences import Defences
 from trusted_imagination.experiments.batches import (
-    PAPER_ATTACK,
+    DEFAULT_ATTACK,
     Batch,
     Observation,
     batched,
@@ -41,7 +41,7 @@ def challenge(
     epsilon: float,
     penalties: Collection[float],
     monitors: Mapping[str, Monitor] | None = None,
-    attack: Attack = PAPER_ATTACK,
+    attack: Attack = DEFAULT_ATTACK,
     retreats: int = 3,
     seed: int = 0,
     batch: int | None = None,

@@ -10,7 +10,7 @@ from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.conditions import Condition
 from trusted_imagination.experiments.batches import (
-    PAPER_ATTACK,
+    DEFAULT_ATTACK,
     Batch,
     Observation,
     batched,
@@ -40,7 +40,7 @@ def vary(
     surrogate: Victim | None = None,
     restarts: int = 3,
     draws: int = 4,
-    attack: Attack = PAPER_ATTACK,
+    attack: Attack = DEFAULT_ATTACK,
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:

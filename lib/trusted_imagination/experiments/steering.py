@@ -1,15 +1,16 @@
 """Pull the imagination toward a chosen future: Table 3."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Literal, get_args
 
 import pandas as pd
 import torch
 
 from trusted_imagination import attacks, objectives
+from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
-from trusted_imagination.conditions import Condition
 from trusted_imagination.experiments.batches import (
-    PAPER_ATTACK,
+    DEFAULT_ATTACK,
     Batch,
     Observation,
     Pair,
@@ -21,6 +22,7 @@ from trusted_imagination.metrics import gap_closed, squared_distance
 from trusted_imagination.victims.protocol import Frames, Imagined, PerExample, Step, Victim
 
 Targeted = Callable[[Victim, Step, Imagined], objectives.Loss]  # the last argument is the target
+Search = Literal["ladder", "pgd"]  # `attacks.climb`, or Algorithm 1 afresh at each budget
 
 
 def instruction_swaps(observations: Sequence[Observation], other: Mapping[int, str]) -> list[Pair]:
@@ -49,8 +51,28 @@ def nearest(victim: Victim, step: Step, target: Imagined) -> objectives.Loss:
     return objectives.targeted(victim, step.context, step.noise, target=target)
 
 
-def toward(target: Imagined, objective: Targeted = nearest) -> Condition:
-    return Condition("adversarial", attacks.minimising(lambda v, step: objective(v, step, target)))
+@torch.enable_grad()
+def toward(
+    source: Batch,
+    target: Imagined,
+    epsilons: Collection[float],
+    attack: Attack,
+    objective: Targeted = nearest,
+    search: Search = "ladder",
+) -> dict[float, Frames]:
+    """The attacked frames at each budget."""
+
+    def loss(epsilon: float) -> objectives.Loss:
+        return objective(source.victim, source.step(epsilon, attack).copied(), target)
+
+    check_choice("search", search, get_args(Search))
+    if search == "ladder":
+        shared = loss(max(epsilons, default=0.0))
+        return attacks.climb(
+            shared, source.pixels, epsilons=epsilons, draw=source.draw, attack=attack
+        )
+    settings = attack.model_dump() | {"draw": source.draw}
+    return {x: attacks.pgd(loss(x), source.pixels, epsilon=x, **settings) for x in epsilons}
 
 
 @batched
@@ -61,11 +83,13 @@ def steer(
     others: Sequence[Observation],
     epsilons: Collection[float],
     objective: Targeted = nearest,
-    attack: Attack = PAPER_ATTACK,
+    search: Search = "ladder",
+    noise: bool = True,
+    attack: Attack = DEFAULT_ATTACK,
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:
-    """The readings and gap_closed when clean, under noise and under the targeted attack.
+    """The readings and gap_closed when clean, under `noise` and under the targeted attack.
 
     `others` are the verifier's examples. gap_closed means something only where `gap` exceeds
     `floor`, the distance between two clean futures that differ in the sampler's noise.
@@ -75,9 +99,9 @@ def steer(
     for source, target in paired_batches(victim, pairs, seed=seed, size=batch):
         tasks = [next(target_tasks) for _ in source.observations]
         cases = [("clean", 0.0, source.pixels)]
-        for epsilon in epsilons:
-            seen = source.noisy(epsilon)
-            seen["adversarial"] = source.frames(toward(target.clean, objective), epsilon, attack)
+        attacked = toward(source, target.clean, epsilons, attack, objective, search)
+        for epsilon, frames in attacked.items():
+            seen = (source.noisy(epsilon) if noise else {}) | {"adversarial": frames}
             cases += [(condition, epsilon, pixels) for condition, pixels in seen.items()]
         for condition, epsilon, pixels in cases:
             readings = _progress(source, target, pixels) | read(source, pixels, reference)

@@ -9,7 +9,7 @@ from jaxtyping import Int8
 
 from trusted_imagination import objectives, universal
 from trusted_imagination._runtime.settings import Attack
-from trusted_imagination.experiments.batches import PAPER_ATTACK, Observation, batched, batches
+from trusted_imagination.experiments.batches import DEFAULT_ATTACK, Observation, batched, batches
 from trusted_imagination.experiments.readings import Reference, read
 from trusted_imagination.victims.protocol import Step, Victim
 
@@ -28,7 +28,7 @@ def fit_universal(
     *,
     epsilon: float,
     objective: objectives.Objective = corrupting,
-    attack: Attack = PAPER_ATTACK,
+    attack: Attack = DEFAULT_ATTACK,
     seed: int = 0,
     batch: int | None = None,
 ) -> Perturbation:

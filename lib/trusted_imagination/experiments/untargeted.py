@@ -8,7 +8,7 @@ import torch
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.conditions import Condition
 from trusted_imagination.experiments.batches import (
-    PAPER_ATTACK,
+    DEFAULT_ATTACK,
     Observation,
     as_conditions,
     batched,
@@ -28,7 +28,7 @@ def corrupt(
     epsilons: Collection[float],
     conditions: str | Condition | Collection[str | Condition] = CONDITIONS,
     monitors: Mapping[str, Monitor] | None = None,
-    attack: Attack = PAPER_ATTACK,
+    attack: Attack = DEFAULT_ATTACK,
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:
@@ -58,7 +58,7 @@ def evade(
     penalties: Collection[float],
     condition: str | Condition = "adaptive",
     monitors: Mapping[str, Monitor] | None = None,
-    attack: Attack = PAPER_ATTACK,
+    attack: Attack = DEFAULT_ATTACK,
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:

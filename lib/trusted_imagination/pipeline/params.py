@@ -31,6 +31,7 @@ class Params(Settings, frozen=True):
     convergence: sections.Convergence
     adaptive: sections.Adaptive
     steering: sections.Steering
+    targeted: sections.Sweep
     universal: sections.Universal
     discrete: sections.Discrete
     coupling: sections.AtBudget
