@@ -140,10 +140,11 @@ def test_every_verdict_is_possible(name):
     assert stated(name)
     for claim in stated(name):
         verdicts = [claims.finding(claim, table)[1] for table in tables]
-        assert verdicts == ["reproduced", "not reproduced", *["inconclusive"] * 2], claim.claim
+        assert verdicts[:2] == ["reproduced", "not reproduced"], claim.claim
+        assert verdicts[2] in ("inconclusive", "not testable") and verdicts[3] == "inconclusive"
 
 
 def test_an_attack_that_was_never_detected_evades_nothing():
     table = made_up("table07")
     table.loc[0, ["value", "low", "high"]] = 0.4
-    assert [claims.finding(claim, table)[1] for claim in stated("table07")] == ["inconclusive"] * 2
+    assert [claims.finding(claim, table)[1] for claim in stated("table07")] == ["not testable"] * 2

@@ -10,7 +10,7 @@ from result_notebooks import defined
 from sklearn.metrics import roc_auc_score
 
 from trusted_imagination import stats
-from trusted_imagination.report import figures, page, paper, success, tables
+from trusted_imagination.report import claims, figures, page, paper, success, tables
 
 PROVENANCE = {"victim": "toy", "task": 4, "seed": 0, "platform": "p", "weights": "w", "code": "c"}
 MARKUP = "<b>bold</b> & 5% of a_b | c"
@@ -80,7 +80,7 @@ def test_an_unpaired_or_mixed_comparison_is_refused(column, value, message):
 def test_tasks_pool_only_if_every_condition_has_them():
     counts = success.count_successes(pd.concat([episodes(), episodes().assign(task=7)]))
     pooled = success.pool(counts)
-    assert pooled.iloc[0].tolist() == ["toy", "all", "clean", 0, 22, 40]
+    assert pooled.iloc[0].tolist() == ["toy", "all", "clean", 0, 22, 40, 2, 0]
     with pytest.raises(ValueError, match="same tasks"):
         success.pool(counts[1:])
 
@@ -179,7 +179,7 @@ def marked_up(tmp_path):
     homes = {
         name: page.read_item(name, MARKUP, tmp_path, Path("n.ipynb")) for name in ("claims", "t")
     }
-    texts = dict.fromkeys(["claim", "item", "victim", "paper", "ours", "criterion"], MARKUP)
+    texts = dict.fromkeys(claims.COLUMNS, MARKUP)
     return pd.DataFrame([texts | {"verdict": "reproduced", "table": "t"}]), homes
 
 
@@ -201,5 +201,5 @@ def test_the_readmes_scorecard_is_replaced_and_nothing_else(marked_up):
     given = *marked_up, {"t": pd.Series({"question": MARKUP, "answer": MARKUP})}
     readme = page.with_scorecard("a\n<!-- scorecard -->\nold\n<!-- end of scorecard -->\nz", *given)
     assert readme.startswith("a\n") and readme.endswith("\nz") and "\nold" not in readme
-    assert readme.count(r"\<b>bold\</b> \& 5% of a_b \| c") == 8
+    assert readme.count(r"\<b>bold\</b> \& 5% of a_b \| c") == 12
     assert page.with_scorecard(readme, *given) == readme

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from trusted_imagination import stats
+from trusted_imagination import defences, stats
 from trusted_imagination.pipeline.artifacts import PAPER_SCALE
 from trusted_imagination.report import tables
 
@@ -19,7 +19,7 @@ PROBE = ["victim", "task", "start"]
 CASE = ("victim", "condition", "epsilon")
 HEADINGS = {"epsilon": "ε", "epsilon_paper_scale": "ε, paper's scale", "penalty": "λ"}
 
-Unit = Literal["task", "probe"]  # what an interval takes to be independent
+Unit = Literal["task", "probe"]  # what a mean or a ratio takes to be independent
 
 
 def with_control(rows: pd.DataFrame, condition: str, columns: Sequence[str]) -> pd.DataFrame:
@@ -40,9 +40,17 @@ def alarms(rows: pd.DataFrame, score: str, false_positive_rate: float) -> pd.Ser
     clean = rows[rows.condition == "clean"]
     if (clean.start % 2).nunique() < 2:
         raise ValueError("A held-out threshold needs clean probes of even and of odd starts.")
-    thresholds = clean.groupby(["victim", clean.start % 2])[score].quantile(1 - false_positive_rate)
-    own = thresholds.reindex(pd.MultiIndex.from_arrays([rows.victim, 1 - rows.start % 2]))
-    return (rows[score] > own.to_numpy()).astype(float).where(rows[score].notna())
+    fired = pd.Series(np.nan, range(len(rows)))
+    scored = clean.dropna(subset=score)
+    for (victim, half), own in scored.groupby(["victim", scored.start % 2]):
+        held_out = own[score].to_frame("score")
+        limits = defences.calibrate(held_out, "score", false_positive_rate)
+        other = (
+            (rows.victim == victim) & (rows.start % 2 != half) & rows[score].notna()
+        ).to_numpy()
+        judged = rows[score][other].to_frame("score").reset_index(drop=True)
+        fired[other] = defences.fires(judged, limits).to_numpy(float)
+    return fired.set_axis(rows.index)
 
 
 class Summary:
@@ -64,12 +72,10 @@ class Summary:
         return self._each(measure, [measure], estimate)
 
     def rate(self, measure: str) -> pd.DataFrame:
-        """The share of probes, with Wilson's interval."""
+        """The share of probes, with Wilson's interval over tasks."""
 
         def estimate(group: pd.DataFrame) -> dict[str, float]:
-            count = group[measure].sum()
-            low, high = stats.wilson(count, len(group), self.confidence)
-            return {"value": count / len(group), "low": low, "high": high}
+            return stats.rate(group[measure], group.task, self.confidence)._asdict()
 
         return self._each(measure, [measure], estimate)
 
@@ -86,10 +92,11 @@ class Summary:
         return self._each(measure, [above, below], estimate)
 
     def auc(self, measure: str, positive: str, negative: str) -> pd.DataFrame:
-        """How well a score ranks one column above another, with a bootstrap over probes."""
+        """How well a score ranks one column above another, with a bootstrap over tasks."""
 
         def estimate(group: pd.DataFrame) -> dict[str, float]:
-            return stats.auc(group[negative], group[positive], self.confidence)._asdict()
+            scores = group[negative], group[positive]
+            return stats.auc(*scores, self.confidence, group.task)._asdict()
 
         return self._each(measure, [positive, negative], estimate)
 

@@ -12,7 +12,7 @@ import pandas as pd
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
-from trusted_imagination.report.claims import tally
+from trusted_imagination.report.claims import readable, tally
 
 NOTEBOOK_LINK = re.compile(r'(?<=href=")\w+\.ipynb')  # from one notebook to another beside it
 MEDIA = {".png": "image/png", ".webp": "image/webp", ".gif": "image/gif", ".mp4": "video/mp4"}
@@ -90,7 +90,7 @@ def with_scorecard(
 
 
 def _render(template: str, scorecard: pd.DataFrame, homes: Mapping[str, Item], **more: Any) -> str:
-    verdicts = list(scorecard.itertuples())
+    verdicts = list(readable(scorecard).itertuples())
     return render(template, verdicts=verdicts, tally=tally(scorecard), homes=homes, **more)
 
 

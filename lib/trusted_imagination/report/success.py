@@ -44,20 +44,34 @@ def count_successes(episodes: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFr
 
 
 def pool(counts: pd.DataFrame, label: str = "all") -> pd.DataFrame:
-    """Add the tasks' counts up, under `label`."""
+    """Add the tasks up, under `label`. `task_count` and `design_effect` give the spread."""
     keys = [column for column in counts if column not in ("task", "successes", "episodes")]
     groups = counts.groupby(keys, sort=False, dropna=False)
     if groups.task.agg(frozenset).groupby("victim").nunique().max() > 1:
         raise ValueError("The conditions are not paired. Give them the same tasks.")
     pooled = groups[["successes", "episodes"]].sum().reset_index()
-    return pooled.assign(task=label)[counts.columns]
+    effects = [stats.design_effect(own.successes, own.episodes) for _, own in groups]
+    pooled = pooled.assign(task=label)[counts.columns]
+    return pooled.assign(task_count=groups.size().to_numpy(), design_effect=effects)
+
+
+def _effective(each: pd.Series, confidence: float) -> tuple[float, float]:
+    """A row's successes and episodes. Those of pooled tasks are worth fewer."""
+    spread = getattr(each, "task_count", 1), getattr(each, "design_effect", 0.0)
+    size = stats.effective_size(each.episodes, *spread, confidence)
+    return each.successes * (size / each.episodes), size
+
+
+def _fall(first: pd.Series, second: pd.Series, confidence: float) -> stats.Estimate:
+    both = *_effective(first, confidence), *_effective(second, confidence)
+    return stats.difference(*both, confidence)
 
 
 def success_rates(counts: pd.DataFrame, confidence: float) -> pd.DataFrame:
     """Add Wilson's interval, and Fisher's p against noise of that budget, or else against clean."""
     rows = []
     for each in counts.itertuples():
-        low, high = stats.wilson(each.successes, each.episodes, confidence)
+        low, high = stats.wilson(*_effective(each, confidence), confidence)
         test: dict[str, object] = {"p": np.nan, "p_against": None}
         if (control := _control(counts, each)) is not None:
             p = stats.fisher(each.successes, each.episodes, control.successes, control.episodes)
@@ -92,13 +106,11 @@ def drop(
         row(counts, condition=name, epsilon=epsilon, **where)
         for name, epsilon in (control, treated, ("clean", 0.0))
     )
-    fall = stats.difference(
-        first.successes, first.episodes, second.successes, second.episodes, confidence
-    )
+    fall = _fall(first, second, confidence)
     told = [f"{each.condition} {each.successes}/{each.episodes}" for each in (first, second)]
     ours = f"{', '.join(told)}: a difference of {with_interval(*fall)}"
     competent = clean.successes >= COMPETENT * clean.episodes
-    require(competent, f"{ours}; only {clean.successes}/{clean.episodes} clean")
+    require(competent, f"only {clean.successes}/{clean.episodes} clean episodes succeed", ours)
     return ours, fall
 
 
