@@ -39,6 +39,7 @@ matched: {corruptions: [0.003, 0.3]}
 held_out: {epsilons: [0.13], penalties: [3]}
 informed: {victims: [reactive], penalties: [5]}
 steering: {epsilons: [0.15], pairs: [[0, 3]]}
+targeted: {epsilons: [0.005]}
 universal: {epsilons: [0.1, 0.35], fit: [0], held_out: [4], steps: 13}
 discrete: {epsilon: 0.14, queries: 2}
 coupling: {epsilon: 0.08}

@@ -34,6 +34,7 @@ class Params(Settings, frozen=True):
     held_out: sections.HeldOut
     informed: sections.Informed
     steering: sections.Steering
+    targeted: sections.Sweep
     universal: sections.Universal
     discrete: sections.Discrete
     coupling: sections.AtBudget
