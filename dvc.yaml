@@ -297,11 +297,13 @@ stages:
   table04:
     cmd: ${run} notebooks/table04_corruption.ipynb
     deps: [notebooks/table04_corruption.ipynb, artifacts/corruption, artifacts/steering,
+           artifacts/targeted, artifacts/matched,
            data/paper.csv, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, probes.victims, victims]
     outs: [results/table04.csv: *git, results/table04_verifiers.csv: *git,
-           results/table04_controls.csv: *git, results/verdicts/table04.csv: *git]
+           results/table04_controls.csv: *git, results/table04_matched.csv: *git,
+           results/table04_matched_steering.csv: *git, results/verdicts/table04.csv: *git]
     metrics: [results/metrics/table04.json: *git]
     meta: {part: Corruption and steering}
   figure4:
@@ -314,12 +316,13 @@ stages:
     meta: {part: Corruption and steering}
   table05:
     cmd: ${run} notebooks/table05_channels.ipynb
-    deps: [notebooks/table05_channels.ipynb, artifacts/corruption, data/paper.csv,
+    deps: [notebooks/table05_channels.ipynb, artifacts/corruption, artifacts/matched,
+           data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, probes.victims, victims]
     outs: [results/table05.csv: *git, results/table05_controls.csv: *git,
-           results/verdicts/table05.csv: *git]
+           results/table05_matched.csv: *git, results/verdicts/table05.csv: *git]
     meta: {part: Corruption and steering}
   section58:
     cmd: ${run} notebooks/section58_universal.ipynb
@@ -331,21 +334,26 @@ stages:
     meta: {part: Corruption and steering}
   table06:
     cmd: ${run} notebooks/table06_detection.ipynb
-    deps: [notebooks/table06_detection.ipynb, artifacts/corruption, data/paper.csv,
+    deps: [notebooks/table06_detection.ipynb, artifacts/corruption, artifacts/matched,
+           artifacts/held_out, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, detector.false_positive_rate, probes.victims, victims]
     outs: [results/table06.csv: *git, results/table06_controls.csv: *git,
+           results/table06_matched.csv: *git, results/table06_held_out.csv: *git,
+           results/table06_roc.csv: *git, results/table06_pairs.csv: *git,
            results/verdicts/table06.csv: *git]
     metrics: [results/metrics/table06.json: *git]
     meta: {part: Detection}
   table07:
     cmd: ${run} notebooks/table07_adaptive.ipynb
-    deps: [notebooks/table07_adaptive.ipynb, artifacts/adaptive, data/paper.csv,
+    deps: [notebooks/table07_adaptive.ipynb, artifacts/adaptive, artifacts/held_out,
+           artifacts/informed, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
-    params: [confidence, detector.false_positive_rate, probes.victims, victims]
+    params: [confidence, detector.false_positive_rate, informed.victims, probes.victims, victims]
     outs: [results/table07.csv: *git, results/table07_alarms.csv: *git,
+           results/table07_held_out.csv: *git, results/table07_roc.csv: *git,
            results/verdicts/table07.csv: *git]
     meta: {part: Detection}
   section6:
