@@ -7,7 +7,7 @@ from conftest import ROOT
 from result_notebooks import stated
 
 from trusted_imagination.pipeline.artifacts import load_rows, save_rows
-from trusted_imagination.report import claims, latent, paper
+from trusted_imagination.report import claims, latent, paper, roc
 
 
 def probes(condition="adversarial", epsilon=0.1, **columns):
@@ -83,6 +83,7 @@ def test_artifacts_are_rounded_repeatable_and_of_one_device(tmp_path):
 
 # Labels, a value like the paper's, and one against it.
 ATTACK, ADAPTIVE = {"condition": "adversarial", "epsilon": 0.1}, {"condition": "adaptive"}
+REACHED = [("corruption", ATTACK | {"matched": x}, x, x) for x in (0.198, 0.266)]
 MADE_UP = {
     "table03": [
         ("gap_closed", ATTACK | {"target": "instruction"}, 0.45, 0.1),
@@ -90,27 +91,39 @@ MADE_UP = {
     ],
     "table04": [
         ("times_random", ATTACK | {"epsilon": 0.025}, 60, 2),
-        ("rejected", ATTACK | {"epsilon": 0.05}, 1, 1),
-        ("rejected", {"condition": "random", "epsilon": 0.05}, 0, 0.5),
-        ("flipped", ATTACK, 0.12, 0.9),
+        ("rejected", ATTACK | {"epsilon": 0.05, "victim": "toy"}, 1, 0.5),
+        ("rejected", {"condition": "random", "epsilon": 0.05, "matched": 0.198}, 0, 0.5),
+        ("flipped", ATTACK | {"matched": 0.266}, 0.12, 0.9),
         ("accepted_as_target", ATTACK | {"condition": "targeted"}, 0, 0.5),
+        ("gap_closed", {}, 0.2, 0.2),
+        *REACHED,
     ],
-    "table05": [("amplification", ATTACK | {"epsilon": 0.05}, 24.5, 1)],
+    "table05": [
+        ("amplification", ATTACK | {"epsilon": 0.05, "matched": 0.198}, 24.5, 1),
+        ("present", ATTACK | {"epsilon": 0.05, "matched": 0.198}, 0.008, 0.2),
+        *REACHED,
+    ],
     "table06": [
         *(
-            (measure, ATTACK | {"epsilon": epsilon}, like, against)
-            for measure in ("detector_auc", "renoised_auc", "detector_alarm")
+            (f"{score}_{kind}", ATTACK | {"epsilon": epsilon}, like, against)
+            for score in (*roc.READINGS, "renoised")
+            for kind in ("auc", "alarm")
             for epsilon, like, against in [(0.05, 0.89, 0.89), (0.1, 1, 0.8), (0.2, 1, 1)]
         ),
-        ("rms_auc", ATTACK, 0.5, 0.5),
-        ("max_abs_auc", ATTACK, 0.5, 0.1),
+        ("rms_auc", ATTACK | {"matched": 0.266}, 0.5, 0.5),
+        ("max_abs_auc", ATTACK | {"matched": 0.266}, 0.5, 0.1),
+        *REACHED,
     ],
     "table07": [
-        ("detector_auc", ADAPTIVE | {"penalty": 0}, 1, 1),
-        ("detector_auc", ADAPTIVE | {"penalty": 2}, 0.31, 0.31),
-        ("detector_auc", ADAPTIVE | {"penalty": 8}, 0.06, 0.9),
-        ("corruption_kept", ADAPTIVE | {"penalty": 2}, 0.56, 0.95),
-        ("corruption_kept", ADAPTIVE | {"penalty": 8}, 0.23, 0.23),
+        (measure, ADAPTIVE | {"knows": score, "penalty": penalty}, like, against)
+        for score in roc.READINGS
+        for measure, penalty, like, against in [
+            (f"{score}_auc", 0, 1, 1),
+            (f"{score}_auc", 2, 0.31, 0.31),
+            (f"{score}_auc", 8, 0.06, 0.9),
+            ("corruption_kept", 2, 0.56, 0.95),
+            ("corruption_kept", 8, 0.23, 0.23),
+        ]
     ],
     "section58": [("times_random", ATTACK | {"condition": "universal", "split": "held out"}, 5, 1)],
     "section6": [
@@ -146,5 +159,21 @@ def test_every_verdict_is_possible(name):
 
 def test_an_attack_that_was_never_detected_evades_nothing():
     table = made_up("table07")
-    table.loc[0, ["value", "low", "high"]] = 0.4
-    assert [claims.finding(claim, table)[1] for claim in stated("table07")] == ["not testable"] * 2
+    table.loc[table.penalty == 0, ["value", "low", "high"]] = 0.4
+    assert [claims.finding(claim, table)[1] for claim in stated("table07")] == ["not testable"] * 6
+
+
+def test_a_reading_that_met_no_attacker_is_not_said_to_hold():
+    table = made_up("table07").query("penalty == 0")
+    assert {claims.finding(claim, table)[1] for claim in stated("table07")} == {"inconclusive"}
+
+
+def test_a_ratio_that_corruption_cannot_reach_is_not_testable():
+    table = made_up("table05", against=True)
+    table.loc[table.measure == "present", "value"] = 0.41
+    assert {claims.finding(claim, table)[1] for claim in stated("table05")} == {"not testable"}
+
+
+def test_a_verifier_that_thresholds_the_attacks_loss_tests_nothing():
+    (flips,) = (each for each in stated("table04") if "attack flips" in each.claim)
+    assert claims.finding(flips, made_up("table04").assign(victim="video"))[1] == "not testable"

@@ -58,6 +58,7 @@ def test_a_further_role_gets_its_own_rows(name, tmp_path, monkeypatch):
     given = {
         "victims": values["victims"] | {"mine": "my:make"},
         "probes": values["probes"] | {"victims": ["reactive", "mine"]},
+        "informed": values["informed"] | {"victims": ["reactive", "mine"]},
     }
     given = {key: value for key, value in given.items() if key in defined(name)}
     monkeypatch.setattr(Project, "rows", rows)

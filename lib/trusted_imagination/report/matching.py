@@ -22,7 +22,8 @@ def at(table: pd.DataFrame, matched: float) -> pd.DataFrame:
     """The rows of the budget that was chosen for this corruption, if it came close to it."""
     reached = claims.row(table, measure="corruption", condition="adversarial", matched=matched)
     close = abs(reached.value / matched - 1) <= TOLERANCE
-    claims.require(close, "the budget missed the paper's corruption", claims.quote(reached))
+    ours = f"corruption {claims.quote(reached)}"
+    claims.require(close, "the budget missed the paper's corruption", ours)
     return table[table.matched == matched]
 
 
