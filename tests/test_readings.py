@@ -79,8 +79,8 @@ def test_a_reading_gates_episodes(name):
     clean = ti.rollout(victim, **settings)
     alarms = defences.calibrate(clean, name, rate=0.5)
     gated = ti.rollout(victim, gate=alarms, **settings)
-    assert gated.flagged.tolist() == defences.fires(clean, alarms).tolist()
-    assert gated.flagged.sum() == 2
+    assert gated.stopped.tolist() == defences.fires(clean, alarms).tolist()
+    assert gated.stopped.sum() == 2
 
 
 def test_the_held_out_probes_share_no_start_with_the_others():
