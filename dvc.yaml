@@ -118,6 +118,13 @@ stages:
     params: [victims.planner, seed, rollout, renderer]
     outs: [artifacts/renderer.csv.gz: *kept, artifacts/episodes/renderer.zip: *kept]
     meta: {minutes: 5}
+  execution:
+    cmd: ${run} notebooks/measure/execution.ipynb
+    deps: [fingerprints/notebooks/execution.json, fingerprints/victims/planner.json,
+           fingerprints/simulator.json]
+    params: [victims.planner, seed, rollout, mpc.tasks, wiring.planner_episodes]
+    outs: [artifacts/execution.csv.gz: *kept, artifacts/episodes/execution.zip: *kept]
+    meta: {minutes: 3}
   mpc:
     cmd: ${run} notebooks/measure/mpc.ipynb
     deps: [fingerprints/notebooks/mpc.json, fingerprints/victims/planner.json,
