@@ -327,9 +327,11 @@ stages:
   section8_gate:
     cmd: ${run} notebooks/section8_gate.ipynb
     deps: [notebooks/section8_gate.ipynb, artifacts/gate.csv.gz, data/paper.csv,
-           lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
-    params: [confidence, gate_curve.false_positive_rates]
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           lib/trusted_imagination/defences.py]
+    params: [confidence, detector.false_positive_rate, gate_curve.false_positive_rates]
     outs: [results/section8_gate_auc.csv: *git, results/section8_gate.csv: *git,
+           results/section8_gate_tasks.csv: *git,
            results/section8_gate_live.csv: *git, results/verdicts/section8_gate.csv: *git]
     metrics: [results/metrics/section8_gate.json: *git]
     meta: {part: Detection}
@@ -344,9 +346,11 @@ stages:
   table08:
     cmd: ${run} notebooks/table08_mpc_success.ipynb
     deps: [notebooks/table08_mpc_success.ipynb, artifacts/mpc.csv.gz, data/paper.csv,
-           lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
+           data/earlier-latent.csv, lib/trusted_imagination/report,
+           lib/trusted_imagination/stats.py]
     params: [confidence]
     outs: [results/table08.csv: *git, results/table08_reach.csv: *git,
+           results/table08_earlier.csv: *git,
            results/verdicts/table08.csv: *git]
     metrics: [results/metrics/table08.json: *git]
     meta: {part: Task success}
@@ -359,18 +363,19 @@ stages:
     meta: {part: Task success}
   table09:
     cmd: ${run} notebooks/table09_pathways.ipynb
-    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, data/paper.csv,
+    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, artifacts/wiring,
+           artifacts/execution.csv.gz, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
-    params: [confidence, mpc.pathway_epsilon]
+    params: [confidence, mpc.pathway_epsilon, victims]
     outs: [results/table09.csv: *git, results/verdicts/table09.csv: *git]
     meta: {part: Task success}
   table10:
     cmd: ${run} notebooks/table10_reactive_success.ipynb
-    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz, data/paper.csv,
-           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz, artifacts/wiring,
+           data/paper.csv, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
-    params: [confidence]
+    params: [confidence, victims]
     outs: [results/table10.csv: *git, results/table10_reach.csv: *git,
            results/verdicts/table10.csv: *git]
     metrics: [results/metrics/table10.json: *git]
@@ -378,8 +383,8 @@ stages:
   figure1:
     cmd: ${run} notebooks/figure1_policy_and_planner.ipynb
     deps: [notebooks/figure1_policy_and_planner.ipynb, artifacts/reactive.csv.gz,
-           artifacts/mpc.csv.gz, data/paper.csv, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py]
+           artifacts/mpc.csv.gz, artifacts/pathways.csv.gz, data/paper.csv,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
     params: [confidence]
     outs: [results/figure1.csv: *git]
     meta: {part: Task success}

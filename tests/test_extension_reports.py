@@ -99,10 +99,10 @@ def peaking(condition, successes, peaks, epsilon=0.1, device="cuda", knows=None)
     )
 
 
-@pytest.mark.parametrize(("successes", "verdict"), [(5, "No:"), (18, "No harm is shown")])
+@pytest.mark.parametrize(("successes", "verdict"), [(5, "“not harmless”"), (18, "“no harm shown”")])
 def test_each_defence_is_judged_by_its_worst_attacker(evasion, successes, verdict):
     parts = [
-        peaking("clean", 40, {0: 20, 2: 20}, epsilon=0),
+        peaking("clean", 80, {0: 40, 2: 40}, epsilon=0),
         peaking("adversarial", successes, {10: 1, 8: 19}),
         peaking("adversarial", 20, {0: 20}, epsilon=0.01),
         peaking("clean", 20, {0: 20}, epsilon=0, device="cpu"),
@@ -117,12 +117,53 @@ def test_each_defence_is_judged_by_its_worst_attacker(evasion, successes, verdic
     misses = ranked[ranked.measure == "misses"]
     assert misses["count"].tolist() == [19, 1, 18, 8, 0]
     assert misses.halved.dropna().tolist() == ["met", "not met", "inconclusive", "not met"]
-    assert evasion.answer(table, ranked).startswith(verdict)
-    assert "misses are shown to be halved by `good`," in evasion.answer(table, ranked)
+    answer = evasion.answer(table, ranked)
+    assert answer.startswith("No evader is shown to harm") and verdict in answer
 
     del parts[3]  # the attacker's twins; those of another device must not stand in
     with pytest.raises(ValueError, match="not paired"):
         evasion.by_episode(evasion.judged(pd.concat(parts), ALARMS))
+
+
+@pytest.mark.parametrize(
+    ("alarms", "episodes", "expected"),
+    [
+        (0, 100, [True, False]),
+        (4, 100, [False, False]),
+        (0, 20, [False] * 2),
+        (12, 100, [False, True]),
+    ],
+)
+def test_false_alarms_are_confirmed_from_the_upper_end(evasion, alarms, episodes, expected):
+    clean = peaking("clean", episodes, {10: alarms, 0: episodes - alarms}, epsilon=0)
+    table = evasion.by_episode(
+        evasion.judged(pd.concat([clean, peaking("adversarial", 0, {8: 20})]), ALARMS)
+    )
+    false = evasion.false_alarms(table).set_index("detector")
+    assert false.loc["paper", ["confirmed", "exceeded"]].tolist() == expected
+    halved = evasion.ranking(table, 0.1).set_index("detector").halved["good"].iloc[0]
+    assert halved == ("met" if expected[0] else "not met" if expected[1] else "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("constrained", "reversing", "lead"),
+    [
+        (20, 0, "Only the evader that attacks the actions"),
+        (0, 0, "An evader that attacks the imagination"),
+        (20, 19, "No evader"),
+    ],
+)
+def test_the_answer_says_which_evader_harms(evasion, constrained, reversing, lead):
+    parts = [
+        peaking("clean", 20, {0: 18, 10: 2}, epsilon=0),
+        peaking("adversarial", 0, {0: 20}),
+        peaking("constrained", constrained, {0: 20}, knows="all"),
+        peaking("reversing", reversing, {0: 20}, knows="all"),
+    ]
+    table = evasion.by_episode(evasion.judged(pd.concat(parts), ALARMS))
+    answer = evasion.answer(table, evasion.ranking(table, 0.1))
+    assert answer.startswith(lead) and f"{20 - reversing}/20 under `reversing`" in answer
+    assert "0/20 of its episodes and 2/20 clean ones, so there is nothing to evade" in answer
 
 
 def test_an_attackers_starts_count_together_across_platforms(evasion):

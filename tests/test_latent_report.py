@@ -117,7 +117,10 @@ MADE_UP = {
         ("frame_distance_over_clean", ATTACK, 1.5, 1.5),
         ("frame_distance_over_random_sign", ATTACK, 1.3, 0.9),
     ],
-    "section8_semantic": [("correct", {"condition": "clean"}, 0.3, 0.95)],
+    "section8_semantic": [
+        ("correct", {"condition": "clean"}, 0.3, 0.95),
+        ("correct", {"condition": "real"}, 0.95, 0.95),
+    ],
 }
 
 

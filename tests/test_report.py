@@ -49,15 +49,70 @@ def test_the_auc_is_scikit_learns_with_ties_and_its_interval_repeats():
     assert stats.auc(*scores) == area
 
 
+TASKS = np.repeat(range(10), 10)
+
+
+def test_a_rate_over_tasks_is_worth_fewer_probes_if_the_tasks_differ():
+    # Each task is all or nothing, so its ten probes are worth one: 9 degrees of freedom, at t.
+    worth = 9 * (1.959964 / 2.262157) ** 2
+    assert stats.rate(TASKS < 3, TASKS)[1:] == pytest.approx(stats.wilson(0.3 * worth, worth))
+    alike = np.tile(np.arange(10) < 3, 10)
+    assert stats.rate(alike, TASKS) == pytest.approx((0.3, *stats.wilson(30, 100)))
+    assert stats.rate(TASKS >= 0, TASKS) == pytest.approx((1, *stats.wilson(100, 100)))
+    for few in (TASKS * 0, TASKS < 3, np.arange(100)):  # one task, two, and one for each probe
+        assert stats.rate(TASKS < 3, few) == pytest.approx((0.3, *stats.wilson(30, 100)))
+
+
+def test_an_interval_over_tasks_covers_where_one_over_probes_does_not():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        hits = rng.random(100) < rng.beta(0.6, 1.4, 10)[TASKS]  # the tasks' rates average 0.3
+        wide, narrow = stats.rate(hits, TASKS)[1:], stats.wilson(hits.sum(), 100)
+        assert wide[0] <= narrow[0] + 1e-12 and wide[1] >= narrow[1] - 1e-12
+        covered.append([low < 0.3 < high for low, high in (wide, narrow)])
+    over_tasks, over_probes = np.mean(covered, axis=0)
+    assert over_tasks > 0.92 and over_probes < 0.75
+
+
+def test_an_auc_over_tasks_is_never_narrower_or_certain():
+    clean = np.random.default_rng(0).normal(size=100)
+    uneven, even = clean + 4 * (TASKS < 5), clean[::-1] + 1
+    for attacked in (uneven, even):
+        plain, wide = stats.auc(clean, attacked), stats.auc(clean, attacked, tasks=TASKS)
+        assert wide.low <= plain.low < wide.value == plain.value < plain.high <= wide.high
+        assert (wide.high - wide.low > 2 * (plain.high - plain.low)) == (attacked is uneven)
+    assert stats.auc(clean, uneven, tasks=TASKS < 5) == stats.auc(clean, uneven)
+    assert stats.auc(clean, clean + 9, tasks=TASKS) == pytest.approx((1, *stats.wilson(100, 100)))
+
+
+def test_pooled_episodes_keep_the_spread_of_their_tasks():
+    scenes = pd.DataFrame(PROVENANCE | {"task": TASKS, "start": np.arange(100) % 10})
+    scenes = scenes.assign(epsilon=0.0, success=True, condition="clean")
+    played = pd.concat([scenes, scenes.assign(condition="swapped", success=TASKS >= 3)])
+    table = success.success_rates(success.pool(success.count_successes(played)), 0.95)
+    assert table[["rate", "low", "high"]].iloc[1].tolist() == pytest.approx(
+        stats.rate(TASKS >= 3, TASKS)
+    )
+    _, fall = success.drop(table, ("clean", 0), ("swapped", 0), 0.95)
+    assert (
+        fall.value == pytest.approx(0.3)
+        and fall.high > stats.difference(100, 100, 70, 100).high + 0.2
+    )
+    checked = table.assign(**success.ablation(played, "swapped", 0.95))
+    assert success.ablated(checked, "swapped")[1] == fall
+
+
 def test_ours_stands_beside_the_papers():
     ours = success.success_rates(success.count_successes(episodes()), 0.95)
+    ours = success.with_falls(ours, 0.95)
     theirs = success.success_rates(paper.counts(ROOT, "Table 8"), 0.95)
     table = tables.beside_paper(ours, theirs, on=["task", "condition", "epsilon"])
     assert table.p_against.tolist()[1:] == ["clean", "random", "clean"]
-    assert success.readable(table).iloc[2:, 3:].to_numpy().tolist() == [
+    assert success.readable(table).iloc[2:, [3, 4, 7, 8]].to_numpy().tolist() == [
         ["1/20 = 0.05 [0.01, 0.24]", "3.9e-05 (random)"] * 2,
         ["0/20 = 0.00 [0.00, 0.16]", "0.00015 (clean)", "", ""],
     ]
+    assert success.readable(table)["noise less this"].tolist() == ["", "", "0.65 [0.36, 0.81]", ""]
 
 
 @pytest.mark.parametrize(
@@ -100,9 +155,10 @@ def test_a_gate_takes_its_threshold_from_the_calibration_alone(ungated):
     operating_points = defined("section8_gate")["operating_points"]
     calibration = peaks("clean", range(10, 21), range(11))
     points = operating_points(calibration, ungated, [0.1])
-    assert points.threshold.tolist() == [np.inf, 9]
+    assert points.threshold.tolist() == pytest.approx([np.inf, 9.8])  # the 10.8th of 11 scores
     counts = ["clean_stopped", "attacked_stopped", "clean_successes", "attacked_successes", "loss"]
-    assert points[counts].to_numpy().tolist() == [[0, 0, 3, 4, -0.25], [1, 3, 2, 1, 0.25]]
+    assert points[counts].to_numpy().tolist() == [[0, 0, 3, 4, -0.25], [0, 2, 3, 2, 0.25]]
+    assert points.confirmed.tolist()[1:] == [False]  # four quiet episodes are too few
     with pytest.raises(ValueError, match="Hold the calibration starts out"):
         operating_points(ungated, ungated, [0.1])
     with pytest.raises(ValueError, match="not paired"):

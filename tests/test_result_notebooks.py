@@ -1,6 +1,7 @@
 """The result notebooks under other parameters, and on artifacts that a user has added to."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -32,8 +33,26 @@ def test_no_result_notebook_imports_torch():
 def test_intervals_follow_the_confidence(name, tmp_path):
     run(name, tmp_path, confidence=0.9)
     table = pd.read_csv(tmp_path / f"{name}.csv")
+    table = table[(table.task != "all") | table.rate.isin([0, 1])]  # no spread over tasks
     expected = stats.wilsons(table.successes, table.episodes, 0.9)
     assert table[["low", "high"]].to_numpy() == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_confidence_is_captioned_to_all_its_digits(tmp_path):
+    assert "97.5% Wilson" in run("table09", tmp_path, confidence=0.975)["caption"]
+    rounded = re.compile(r"(confidence|_rate|\brate|nominal):\.0%")
+    assert not [each.name for each in NOTEBOOKS if rounded.search(each.read_text("utf-8"))]
+
+
+def test_figure_1_also_attacks_both_victims_in_the_same_place(tmp_path):
+    bars = run("figure1", tmp_path)["bars"].set_index("panel")
+    columns = ["victim", "condition", "successes", "episodes"]
+    assert bars.loc[["imagination alone", "every stage"], columns].to_numpy().tolist() == [
+        ["video", "imagination_only", 148, 150],
+        ["latent", "imagination_only", 20, 20],
+        ["video", "universal", 0, 20],
+        ["latent", "adversarial", 0, 20],
+    ]
 
 
 def test_verdicts_and_metrics_follow_the_confidence(tmp_path):

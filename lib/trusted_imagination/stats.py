@@ -33,7 +33,7 @@ def wilson(successes: float, episodes: float, confidence: float = 0.95) -> tuple
 
 
 def wilsons(
-    hits: Iterable[int], totals: Iterable[int], confidence: float
+    hits: Iterable[float], totals: Iterable[int], confidence: float
 ) -> Float[np.ndarray, "count 2"]:
     """A row of (low, high) for each count."""
     return np.array([wilson(k, n, confidence) for k, n in zip(hits, totals, strict=True)])
@@ -159,7 +159,7 @@ def auc(
         least, most = wilson(value * len(wins), len(wins), confidence)
     names, task = np.unique(np.asarray([] if tasks is None else tasks), return_inverse=True)
     if FEWEST_TASKS <= (count := len(names)) < len(wins):
-        # Percentiles of few units are too narrow, so they are expanded (Hesterberg, 2015).
+        # Percentiles of few units are too narrow, so they are expanded (Hesterberg, 2014).
         reach = stats.t.ppf((1 + confidence) / 2, count - 1) * np.sqrt(count / (count - 1))
         wide = resampled(task, min(2 * stats.norm.cdf(reach) - 1, 1 - 1 / RESAMPLES))
         least, most = min(least, wide.low), max(most, wide.high)

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 import pandas as pd
 
+from trusted_imagination import stats
 from trusted_imagination.report import latent
 from trusted_imagination.report.soundness import CHECKS
 
@@ -24,15 +26,13 @@ Columns = Mapping[str, Mapping[str, str]]  # a heading, and the labels of its ro
 
 def estimates(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
     """One table of estimates. No interval holds an impossible value, or claims certainty."""
-    from statsmodels.stats.proportion import proportion_confint  # slow to import
-
     table = latent.assemble(parts)
-    narrow = (table.probes < FEWEST_FOR_AUC) | (table.low >= table.high)
-    if (rows := table.measure.str.contains("_auc") & narrow).any():
+    if (rows := table.measure.str.contains("_auc") & (table.probes < FEWEST_FOR_AUC)).any():
         # An AUC of N pairs varies no more than a share of N does (Birnbaum and Klose, 1957).
-        value, count = table.value[rows], table.probes[rows]
-        low, high = proportion_confint(value * count, count, 1 - CONFIDENCE, method="wilson")
-        table.loc[rows, "low"], table.loc[rows, "high"] = low.clip(0, value), high.clip(value, 1)
+        some = table[rows]
+        low, high = stats.wilsons(some.value * some.probes, some.probes, CONFIDENCE).T
+        table.loc[rows, "low"] = np.fmin(low, some.low)
+        table.loc[rows, "high"] = np.fmax(high, some.high)
     table.loc[table.measure.isin(RATIOS) & (table.tasks < FEWEST_FOR_RATIO), "low"] = math.nan
     return _within(table, [RANGES.get(measure, (0, math.inf)) for measure in table.measure])
 

@@ -25,7 +25,8 @@ MARKS = {
     "criterion_changed": "criterion changed after its data were seen",
     "found_afterwards": "found afterwards",
 }
-OVER_TASKS = "the interval is now over tasks"  # two changes that many criteria share
+OVER_TASKS = "the interval is now over tasks"  # changes that several criteria share
+RECALIBRATED = "thresholds follow another rule"
 PRECONDITION = "the precondition was added"
 
 

@@ -11,6 +11,9 @@ from trusted_imagination.report.tables import with_interval
 
 GROUP = ["victim", "task", "condition", "epsilon"]
 COMPETENT = 0.5  # a victim with a lower clean success rate has too little to lose to test a claim
+COMPETENCE = f"at least {COMPETENT:.0%} of clean episodes succeed"  # that precondition, in words
+CONTROLS = {"clean": "clean less this", "random": "noise less this"}
+ABLATED = ("successes", "episodes", "fall", "low", "high")
 
 
 def check_protocol(episodes: pd.DataFrame, by: Sequence[str] = ()) -> None:
@@ -62,13 +65,17 @@ def _effective(each: pd.Series, confidence: float) -> tuple[float, float]:
     return each.successes * (size / each.episodes), size
 
 
-def _fall(first: pd.Series, second: pd.Series, confidence: float) -> stats.Estimate:
+def fall(first: pd.Series, second: pd.Series, confidence: float) -> stats.Estimate:
+    """One row's rate less another's, with Newcombe's interval over tasks."""
     both = *_effective(first, confidence), *_effective(second, confidence)
     return stats.difference(*both, confidence)
 
 
 def success_rates(counts: pd.DataFrame, confidence: float) -> pd.DataFrame:
-    """Add Wilson's interval, and Fisher's p against noise of that budget, or else against clean."""
+    """Add Wilson's interval, and Fisher's p against noise of that budget, or else against clean.
+
+    A pooled row's interval is over its tasks. Fisher's test is the paper's, and ignores them.
+    """
     rows = []
     for each in counts.itertuples():
         low, high = stats.wilson(*_effective(each, confidence), confidence)
@@ -91,6 +98,54 @@ def _control(counts: pd.DataFrame, each: pd.Series) -> pd.Series | None:
     return None if each.condition == "clean" or controls.empty else controls.iloc[0]
 
 
+def with_falls(rates: pd.DataFrame, confidence: float) -> pd.DataFrame:
+    """Add how far each rate lies below clean, and below noise of its budget, as `drop` has it."""
+    rows = []
+    for each in rates.itertuples():
+        own = rates[(rates.victim == each.victim) & (rates.task == each.task)]
+        own = own[own.epsilon.isin([0, each.epsilon]) & (own.condition != each.condition)]
+        falls: dict[str, float] = {}
+        for control in own[own.condition.isin(CONTROLS)].itertuples():
+            names = [f"below_{control.condition}{end}" for end in ("", "_low", "_high")]
+            falls |= zip(names, fall(control, each, confidence), strict=True)
+        rows.append(falls)
+    columns = [f"below_{name}{end}" for name in CONTROLS for end in ("", "_low", "_high")]
+    return rates.join(pd.DataFrame(rows, rates.index, columns))
+
+
+def falls(table: pd.DataFrame) -> pd.DataFrame:
+    """The columns of `with_falls`, as readers see them."""
+    cells = {
+        heading: [with_interval(*fall) for fall in table.filter(like=f"below_{name}").to_numpy()]
+        for name, heading in CONTROLS.items()
+    }
+    return pd.DataFrame(cells, table.index)
+
+
+def ablation(episodes: pd.DataFrame, condition: str, confidence: float) -> dict[str, float]:
+    """One victim's successes under `condition`, and their fall from the same scenes played clean.
+
+    The keys begin with `condition`, so that a table can carry them for a claim's precondition.
+    """
+    scenes = episodes.loc[episodes.condition == condition, ["task", "start", "seed"]]
+    both = episodes[episodes.condition.isin(["clean", condition])].merge(scenes)
+    counts = pool(count_successes(both)).set_index("condition")
+    own = counts.loc[condition]
+    found = [own.successes, own.episodes, *fall(counts.loc["clean"], own, confidence)]
+    return {f"{condition}_{name}": value for name, value in zip(ABLATED, found, strict=True)}
+
+
+def ablated(table: pd.DataFrame, condition: str) -> tuple[str, stats.Estimate]:
+    """What `ablation` put in a table: as text, and as an interval."""
+    successes, episodes, *fall = (table[f"{condition}_{name}"].iloc[0] for name in ABLATED)
+    return f"{successes}/{episodes}, a fall of {with_interval(*fall)}", stats.Estimate(*fall)
+
+
+def clearly(fall: stats.Estimate, size: float) -> bool:
+    """Is a fall at least this large, with an interval above 0?"""
+    return fall.value >= size and fall.low > 0
+
+
 def drop(
     counts: pd.DataFrame,
     control: tuple[str, float],
@@ -106,12 +161,12 @@ def drop(
         row(counts, condition=name, epsilon=epsilon, **where)
         for name, epsilon in (control, treated, ("clean", 0.0))
     )
-    fall = _fall(first, second, confidence)
+    found = fall(first, second, confidence)
     told = [f"{each.condition} {each.successes}/{each.episodes}" for each in (first, second)]
-    ours = f"{', '.join(told)}: a difference of {with_interval(*fall)}"
+    ours = f"{', '.join(told)}: a difference of {with_interval(*found)}"
     competent = clean.successes >= COMPETENT * clean.episodes
     require(competent, f"only {clean.successes}/{clean.episodes} clean episodes succeed", ours)
-    return ours, fall
+    return ours, found
 
 
 def counted(table: pd.DataFrame, prefix: str = "") -> list[str]:
@@ -130,9 +185,10 @@ def tested(table: pd.DataFrame, prefix: str = "") -> list[str]:
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """Our rates and the paper's, where both have counts."""
+    """Our rates `with_falls`, and the paper's, where both have counts."""
     shown = table[["task", "condition", "epsilon"]].rename(columns={"epsilon": "ε"})
     shown["ours"], shown["p"] = counted(table), tested(table)
+    shown = shown.join(falls(table))
     shown[f"paper: {table.paper_victim.dropna().iloc[0]}"] = counted(table, "paper_")
     shown["paper's p"] = tested(table, "paper_")
     return shown
