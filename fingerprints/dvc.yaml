@@ -23,10 +23,10 @@ stages:
     cmd: ${run} simulator
     deps: [lib/trusted_imagination, constraints.txt]
     outs: [fingerprints/simulator.json: *kept]
-  demonstrations:  # the scripted expert, in the simulator
+  demonstrations:  # the scripted expert
     wdir: ..
     cmd: ${run} demonstrations
-    deps: [lib/trusted_imagination/training, fingerprints/simulator.json]
+    deps: [lib/trusted_imagination/training]
     outs: [fingerprints/demonstrations.json: *kept]
   # DVC cannot see what a victim of your own or a published checkpoint imports and loads. While
   # params.yaml names one, `victims` turns this stage on, through recheck.yaml.

@@ -7,7 +7,7 @@ victims:
   planner: trusted_imagination.identity.toys:planner
   reactive: trusted_imagination.identity.toys:reactive
   disconnected: trusted_imagination.identity.toys:disconnected
-attack: {steps: 11, step_fraction: 0.13}
+attack: {steps: 11, step_fraction: 0.13, rule: constant, start: uniform, keep: best}
 detector: {false_positive_rate: 0.4}
 rollout: {candidates: 3, max_steps: 8, platform: any}
 competence: {tasks: [0, 3], episodes: 5}
@@ -33,10 +33,10 @@ gate_curve: {false_positive_rates: [0.1]}
 videos: {task: 8, start: 1, planner_epsilon: 0.03, reactive_epsilon: 0.4}
 probes: {victims: [reactive, planner], tasks: [0, 3], starts: 2, batch: 3}
 corruption: {epsilons: [0.01, 0.2]}
-convergence: {epsilon: 0.09, steps: [1, 21]}
+convergence: {epsilon: 0.09, steps: [1, 41]}
 adaptive: {epsilon: 0.12, penalties: [0, 8]}
 steering: {epsilons: [0.15], pairs: [[0, 3]]}
-universal: {epsilons: [0.1, 0.35], fit: [0], held_out: [4], steps: 13}
+universal: {epsilons: [0.1, 0.35], fit: [0], held_out: [4], steps: 51}
 discrete: {epsilon: 0.14, queries: 2}
 coupling: {epsilon: 0.08}
 examples: {task: 0, target: 3, start: 1, epsilon: 0.16}
@@ -44,7 +44,7 @@ semantic: {model: stand-in, controls: 1, epsilon: 0.17}
 pathways:
   studies:
     - {tasks: [4], episodes: 1, epsilons: [0.07]}
-    - {tasks: [4, 9], episodes: 1, epsilons: [0.02], training_seed: 1, conditions: [vision_only]}
+    - {tasks: [4, 9], episodes: 1, epsilons: [0.02], training_seed: 1, conditions: [final_only]}
 alarms:
   detectors: [per_look, paper, two_sided, surprise, combined]
   calibration_starts: [2, 3, 4]

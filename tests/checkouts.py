@@ -1,5 +1,7 @@
 """Copies of the checkout, for tests that run the pipeline."""
 
+import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -23,18 +25,24 @@ UNTRACKED = [
     "demo",
     "data",
     "artifacts",
+    "scratch",
     "paper.html",
     "*.pdf",
 ]
 
 
 def copy_checkout(folder):
-    return shutil.copytree(ROOT, folder / "clone", ignore=shutil.ignore_patterns(*UNTRACKED))
+    clone = shutil.copytree(ROOT, folder / "clone", ignore=shutil.ignore_patterns(*UNTRACKED))
+    shutil.rmtree(clone / "episodes", ignore_errors=True)
+    return clone
 
 
 def run(*command, cwd, check=True, **variables):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = os.environ | {"PATH": path} | variables
+    environment = os.environ | {"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"} | variables
+    if (lib := Path(cwd) / "lib").exists():  # a copy runs its own code
+        paths = [str(lib), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 or not check, done.stdout + done.stderr
     return done
@@ -44,3 +52,17 @@ def edit(path, old, new):
     text = Path(path).read_text()
     assert old in text
     Path(path).write_text(text.replace(old, new, 1))
+
+
+def stale(clone):
+    return set(json.loads(run("dvc", "status", "--json", cwd=clone).stdout))
+
+
+@contextlib.contextmanager
+def edited(path, old, new):
+    original = path.read_bytes()
+    try:
+        edit(path, old, new)
+        yield
+    finally:
+        path.write_bytes(original)

@@ -1,14 +1,12 @@
 """`make paper` and nbval, on a fresh copy of the checkout."""
 
-import contextlib
-import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
 import pandas as pd
 import pytest
-from checkouts import RESULTS, copy_checkout, edit, run
+from checkouts import RESULTS, copy_checkout, edited, run, stale
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +14,7 @@ def clone(tmp_path_factory):
     clone = copy_checkout(tmp_path_factory.mktemp("pipeline"))
     for command in (["git", "init"], ["git", "add", "."], ["dvc", "pull"]):
         run(*command, cwd=clone)
-    assert stale(clone) == set(), "Run `make rekey` after a refactor, else `make paper`."
+    assert stale(clone) == set(), "Run `make paper`."
     return clone
 
 
@@ -31,20 +29,6 @@ def rebuilt(clone, tmp_path_factory):
             (clone / path).unlink()
     run("python", "-m", "trusted_imagination.pipeline.paper", cwd=clone, PYTHONPATH=str(absent))
     return clone
-
-
-def stale(clone):
-    return set(json.loads(run("dvc", "status", "--json", cwd=clone).stdout))
-
-
-@contextlib.contextmanager
-def edited(path, old, new):
-    original = path.read_bytes()
-    try:
-        edit(path, old, new)
-        yield
-    finally:
-        path.write_bytes(original)
 
 
 def nbval(clone, mode, *notebooks, **variables):

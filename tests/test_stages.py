@@ -150,7 +150,8 @@ def test_parameters_read_the_same_from_a_windows_editor(params):
 def test_a_host_without_jupyter_or_dvc_reads_a_stages_parameters(monkeypatch):
     absent = ["dvc", "papermill", "nbformat", "IPython", "jupyter_client", "torch"]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
-    code += f"from {parameters.__module__} import parameters; print(parameters('mpc')['victims']['planner'])"
+    code += f"from {parameters.__module__} import parameters\n"
+    code += "print(parameters('mpc')['victims']['planner'])"
     monkeypatch.chdir(ROOT)
     assert (
         run(sys.executable, "-c", code, cwd=ROOT).stdout.strip()

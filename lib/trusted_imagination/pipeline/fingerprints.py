@@ -10,14 +10,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from trusted_imagination._runtime import files, workers
+from trusted_imagination._runtime import files
+from trusted_imagination.identity import values
 from trusted_imagination.identity.simulator import fingerprint as simulator_name
 from trusted_imagination.pipeline.commands import run_command
 from trusted_imagination.pipeline.params import Params
 from trusted_imagination.pipeline.project import open_project
-from trusted_imagination.sim.tasks import TASKS, instruction
 
 Agree = Callable[[Any, Any], bool]
 
@@ -36,7 +34,8 @@ def attack(folder: Path, params: Params) -> None:
     from trusted_imagination.pipeline.tiny_run import attacked
 
     first = _read(folder / "attack-first-seen.json")
-    _write_changed(folder / "attack.json", {str(params.attack): attacked(params.attack)}, first)
+    chosen = str(params.attack.model_dump(exclude_unset=True))
+    _write_changed(folder / "attack.json", {chosen: attacked(params.attack)}, first)
     _write(folder / "attack-first-seen.json", first)
 
 
@@ -45,21 +44,18 @@ def simulator(folder: Path, _: Params) -> None:
 
 
 def demonstrations(folder: Path, _: Params) -> None:
+    """By value, since running the expert would cost as much as the one stage that uses it."""
     from trusted_imagination.training.demonstrations import demonstrate
 
-    def summary(task: int) -> str:
-        executed = demonstrate(instruction(task), 0)["executed"]
-        return f"{len(executed)} decisions, mean |action| {np.abs(executed).mean(dtype=float):.4f}"
-
-    found = workers.ordered(summary, range(len(TASKS)), group=lambda task: task)
-    _write(folder / "demonstrations.json", {f"task {i}": each for i, each in enumerate(found)})
+    _write(folder / "demonstrations.json", {"expert": values.digest(demonstrate).held})
 
 
 def outside(folder: Path, params: Params) -> None:
     """It runs at every `dvc repro`. A change in its file has `victims` run."""
     from trusted_imagination.pipeline import victim_fingerprints as each
 
-    first, found = _read(folder / "victims" / "first-seen.json"), {}
+    first = _read(folder / "victims" / "first-seen.json")
+    found: each.Fingerprints = {}
     for role, named in each.used(params).items():
         found |= each.fingerprints(role, [x for x in named if each.is_outside(x[0])], first) or {}
     _write_unless_agreed(folder / "outside.json", found, each.agree)

@@ -23,6 +23,7 @@ import trusted_imagination as ti
 from trusted_imagination import attacks, probes
 from trusted_imagination._runtime import files, workers
 from trusted_imagination._runtime.settings import Attack
+from trusted_imagination.experiments.soundness import SETTINGS
 from trusted_imagination.identity import toys
 from trusted_imagination.pipeline import plain
 from trusted_imagination.pipeline.artifacts import load_arrays
@@ -53,7 +54,7 @@ def summaries(root: Path, only: Collection[str] = ()) -> dict[str, Summary]:
             if f"fingerprints/notebooks/{stage.notebook.stem}.json" in stage.deps
             if stage.notebook.stem in only or not only
         ]
-        with _stand_ins(probes.load(project.probes)), contextlib.redirect_stdout(io.StringIO()):
+        with _stand_ins(probes.load(project.probes)):
             for stage in upstream(stages, asked):
                 name, notebook = stage.notebook.stem, root / stage.notebook
                 # Sums and normal draws in 32 bits depend on the processor. Episodes keep none.
@@ -72,6 +73,10 @@ def summaries(root: Path, only: Collection[str] = ()) -> dict[str, Summary]:
                 summary = found.setdefault(name, {})
                 for path in (x for out in map(Path, stage.outs) for x in _files(out)):
                     summary[_short(str(path))] = _summary(path, TIMINGS.get(name, set()))
+    if "soundness" in found:  # in place of the rows that `_summary` leaves out
+        found["soundness"]["zero_start"] = {
+            "frames": attacked(Attack.checked(SETTINGS["zero_start"]))
+        }
     return found
 
 
@@ -111,6 +116,8 @@ def _summary(path: Path, timings: set[str]) -> dict[str, str]:
         arrays = load_arrays(path)
     elif path.suffix in (".csv", ".gz"):
         table = pd.read_csv(path, usecols=lambda column: column not in PROVENANCE | timings)
+        if "variant" in table:  # at the clean frame the untargeted gradient is rounding noise
+            table = table[table.variant != "zero_start"]
         arrays = {name: column.to_numpy() for name, column in table.items()}
     else:
         arrays = {"picture": iio.imread(path)}
@@ -139,6 +146,8 @@ def _stand_ins(frozen: list[probes.Probe]) -> Iterator[None]:
         mock.patch.object(demonstrations, "demonstrate", demonstrate),
         mock.patch.object(workers, "ordered", lambda work, jobs, **_: [*map(work, jobs)]),
         mock.patch.object(Film, "save", save_video),
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
     ):
         sys.modules["transformers"] = _siglip()
         try:
