@@ -134,7 +134,7 @@ stages:
            fingerprints/simulator.json]
     params: [victims.planner, seed, rollout, mpc.tasks, wiring.planner_episodes]
     outs: [artifacts/execution.csv.gz: *kept, artifacts/episodes/execution.zip: *kept]
-    meta: {minutes: 3}
+    meta: {minutes: 2}
   mpc:
     cmd: ${run} notebooks/measure/mpc.ipynb
     deps: [fingerprints/notebooks/mpc.json, fingerprints/victims/planner.json,
