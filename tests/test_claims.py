@@ -83,6 +83,7 @@ CASES = [
     ("table08", planner(20, 20, 20), [NO] * 4 + [YES]),
     ("table08", planner(20, 20, 14), [UNSURE] * 4 + [YES]),
     ("table08", planner(20, 0, 0), [NO] * 3 + [UNSURE, NO]),
+    ("table08", planner(20, 15, 0), [YES] * 4 + [UNSURE]),
     ("table08", planner(9, 9, 0), [VOID] * 5),  # the victim mostly fails anyway
     ("table09", pathways(0, 20, 0), [YES, YES]),
     ("table09", pathways(0, 0, 20), [NO, NO]),
