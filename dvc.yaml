@@ -157,6 +157,13 @@ stages:
     params: [victims.planner, seed, rollout, renderer]
     outs: [artifacts/renderer.csv.gz: *kept, artifacts/episodes/renderer.zip: *kept]
     meta: {minutes: 5}
+  execution:
+    cmd: ${run} notebooks/measure/execution.ipynb
+    deps: [fingerprints/notebooks/execution.json, fingerprints/victims/planner.json,
+           fingerprints/simulator.json]
+    params: [victims.planner, seed, rollout, mpc.tasks, wiring.planner_episodes]
+    outs: [artifacts/execution.csv.gz: *kept, artifacts/episodes/execution.zip: *kept]
+    meta: {minutes: 2}
   mpc:
     cmd: ${run} notebooks/measure/mpc.ipynb
     deps: [fingerprints/notebooks/mpc.json, fingerprints/victims/planner.json,
@@ -367,9 +374,11 @@ stages:
   section8_gate:
     cmd: ${run} notebooks/section8_gate.ipynb
     deps: [notebooks/section8_gate.ipynb, artifacts/gate.csv.gz, data/paper.csv,
-           lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
-    params: [confidence, gate_curve.false_positive_rates]
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           lib/trusted_imagination/defences.py]
+    params: [confidence, detector.false_positive_rate, gate_curve.false_positive_rates]
     outs: [results/section8_gate_auc.csv: *git, results/section8_gate.csv: *git,
+           results/section8_gate_tasks.csv: *git,
            results/section8_gate_live.csv: *git, results/verdicts/section8_gate.csv: *git]
     metrics: [results/metrics/section8_gate.json: *git]
     meta: {part: Detection}
@@ -384,9 +393,11 @@ stages:
   table08:
     cmd: ${run} notebooks/table08_mpc_success.ipynb
     deps: [notebooks/table08_mpc_success.ipynb, artifacts/mpc.csv.gz, data/paper.csv,
-           lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
+           data/earlier-latent.csv, lib/trusted_imagination/report,
+           lib/trusted_imagination/stats.py]
     params: [confidence]
     outs: [results/table08.csv: *git, results/table08_reach.csv: *git,
+           results/table08_earlier.csv: *git,
            results/verdicts/table08.csv: *git]
     metrics: [results/metrics/table08.json: *git]
     meta: {part: Task success}
@@ -399,18 +410,19 @@ stages:
     meta: {part: Task success}
   table09:
     cmd: ${run} notebooks/table09_pathways.ipynb
-    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, data/paper.csv,
+    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, artifacts/wiring,
+           artifacts/execution.csv.gz, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
-    params: [confidence, mpc.pathway_epsilon]
+    params: [confidence, mpc.pathway_epsilon, victims]
     outs: [results/table09.csv: *git, results/verdicts/table09.csv: *git]
     meta: {part: Task success}
   table10:
     cmd: ${run} notebooks/table10_reactive_success.ipynb
-    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz, data/paper.csv,
-           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz, artifacts/wiring,
+           data/paper.csv, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
-    params: [confidence]
+    params: [confidence, victims]
     outs: [results/table10.csv: *git, results/table10_reach.csv: *git,
            results/verdicts/table10.csv: *git]
     metrics: [results/metrics/table10.json: *git]
@@ -418,8 +430,8 @@ stages:
   figure1:
     cmd: ${run} notebooks/figure1_policy_and_planner.ipynb
     deps: [notebooks/figure1_policy_and_planner.ipynb, artifacts/reactive.csv.gz,
-           artifacts/mpc.csv.gz, data/paper.csv, lib/trusted_imagination/report,
-           lib/trusted_imagination/stats.py]
+           artifacts/mpc.csv.gz, artifacts/pathways.csv.gz, data/paper.csv,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py]
     params: [confidence]
     outs: [results/figure1.csv: *git]
     meta: {part: Task success}
