@@ -65,7 +65,7 @@ stages:
       params: ["victims.${item}", seed, attack, probes.tasks, probes.starts, probes.batch,
                adaptive.epsilon, informed.penalties]
       outs: ["artifacts/informed/${item}.csv.gz": *kept]
-      meta: {minutes: 8}
+      meta: {minutes: 3}
   steering:
     foreach: ${probes.victims}
     do:

@@ -106,10 +106,11 @@ matched:                      # the attack at the budgets that give these corrup
 held_out:                     # every reading of the detector, on probes from starts 10 to 19
   epsilons: [0.05, 0.1, 0.2]  # Table 6, halved
   penalties: [0.5, 2, 8]      # Table 7's λ, at `adaptive.epsilon`; its 0 is the plain attack
+  penalised: [reactive]       # ours: the roles that face that attack here
 
 informed:                     # on those probes, attackers who penalise our two readings
   victims: [reactive]         # ours
-  penalties: [0.5, 2, 8]      # Table 7's λ
+  penalties: [8]              # Table 7's largest λ, at which its criterion is judged
 
 steering:
   epsilons: [0.025, 0.05, 0.1, 0.2]  # Table 3's O3 is at 0.1, halved; the sweep is ours
