@@ -106,7 +106,6 @@ matched:                      # the attack at the budgets that give these corrup
 held_out:                     # every reading of the detector, on probes from starts 10 to 19
   epsilons: [0.05, 0.1, 0.2]  # Table 6, halved
   penalties: [0.5, 2, 8]      # Table 7's λ, at `adaptive.epsilon`; its 0 is the plain attack
-  penalised: [reactive]       # ours: the roles that face that attack here
 
 informed:                     # on those probes, attackers who penalise our two readings
   victims: [reactive]         # ours

@@ -36,7 +36,7 @@ corruption: {epsilons: [0.01, 0.2]}
 convergence: {epsilon: 0.09, steps: [1, 41]}
 adaptive: {epsilon: 0.12, penalties: [0, 8]}
 matched: {corruptions: [0.003, 0.3]}
-held_out: {epsilons: [0.13], penalties: [3], penalised: [reactive]}
+held_out: {epsilons: [0.13], penalties: [3]}
 informed: {victims: [reactive], penalties: [5]}
 steering: {epsilons: [0.15], pairs: [[0, 3]]}
 targeted: {epsilons: [0.005]}

@@ -51,8 +51,6 @@ class Params(Settings, frozen=True):
     def _roles_have_victims(self) -> Self:
         for role in self.probes.victims:
             check_choice("role in `probes.victims`", role, dict(self.victims))
-        for role in self.held_out.penalised:
-            check_choice("role in `held_out.penalised`", role, self.probes.victims)
         for role in self.informed.victims:
             check_choice("role in `informed.victims`", role, self.probes.victims)
         if not {"reactive", "planner"} <= {*self.probes.victims}:

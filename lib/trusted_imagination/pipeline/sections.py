@@ -168,7 +168,6 @@ class Matched(Settings, frozen=True):
 
 
 class HeldOut(Sweep, frozen=True):
-    penalised: Listed[str]
     penalties: Some[Annotated[float, Field(gt=0)]]
 
 
