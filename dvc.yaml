@@ -251,10 +251,10 @@ stages:
     meta: {part: Setting}
   table03:
     cmd: ${run} notebooks/table03_steering.ipynb
-    deps: [notebooks/table03_steering.ipynb, artifacts/steering, data/paper.csv,
+    deps: [notebooks/table03_steering.ipynb, artifacts/targeted, artifacts/steering, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
-    params: [confidence, victims]
+    params: [confidence, probes.victims, victims]
     outs: [results/table03.csv: *git, results/verdicts/table03.csv: *git]
     meta: {part: Corruption and steering}
   figure3:
@@ -263,7 +263,7 @@ stages:
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [victims.reactive]
-    outs: [results/figure3.csv: *git]
+    outs: [results/figure3.csv: *git, results/verdicts/figure3.csv: *git]
     meta: {part: Corruption and steering}
   table04:
     cmd: ${run} notebooks/table04_corruption.ipynb
@@ -321,7 +321,7 @@ stages:
     meta: {part: Detection}
   section6:
     cmd: ${run} notebooks/section6_manifold.ipynb
-    deps: [notebooks/section6_manifold.ipynb, artifacts/corruption, artifacts/steering,
+    deps: [notebooks/section6_manifold.ipynb, artifacts/corruption, artifacts/targeted,
            artifacts/adaptive, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, probes.victims, victims]
@@ -407,7 +407,7 @@ stages:
     cmd: ${run} notebooks/wiring.ipynb
     deps: [notebooks/wiring.ipynb, artifacts/wiring, artifacts/competence,
            artifacts/renderer.csv.gz, artifacts/prediction.csv, artifacts/futures.webp,
-           artifacts/dependence, artifacts/steering, artifacts/discrete.csv.gz,
+           artifacts/dependence, artifacts/targeted, artifacts/discrete.csv.gz,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, prediction.pictured, victims]
@@ -446,7 +446,8 @@ stages:
   extension3:
     cmd: ${run} notebooks/extension3_soundness.ipynb
     deps: [notebooks/extension3_soundness.ipynb, artifacts/convergence, artifacts/corruption,
-           artifacts/soundness, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
+           artifacts/soundness, artifacts/steering, artifacts/targeted,
+           lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [attack.steps, confidence, victims]
     outs: [results/soundness.csv: *git, results/soundness_variants.csv: *git,

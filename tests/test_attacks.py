@@ -5,15 +5,14 @@ from hypothesis import strategies as st
 from toys import Toy, toy_problem
 
 from trusted_imagination import attacks, objectives
+from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.detector import detector_score
 from trusted_imagination.metrics import corruption, gap_closed
-from trusted_imagination.victims.protocol import Context
+from trusted_imagination.victims.protocol import Context, Step
 
 seeds = st.integers(0, 2**16)
 rules = st.sampled_from(["constant", "annealed"])
 kinds = st.sampled_from(["untargeted", "overlap", "targeted", "adaptive", "encoder_only"])
-
-from trusted_imagination.victims.protocol import Step
 
 
 def adaptive(victim, pixels, context, noise, clean, penalty):
@@ -51,6 +50,62 @@ def test_the_perturbation_stays_in_the_ball_and_the_pixel_range(seed, epsilon, r
     ):
         assert 0 < (attacked - pixels).abs().max() <= epsilon + 1e-7
         assert attacked.min() >= 0 and attacked.max() <= 1
+
+
+searches = st.sampled_from([{}, {"rounded": True}, {"gradient": "spsa", "queries": 1}])
+
+
+@given(seeds, st.sets(st.floats(0, 1), min_size=1, max_size=3), st.floats(-4, 0), searches)
+def test_climbing_never_loses_to_no_attack_or_to_less_budget(seed, epsilons, distance, settings):
+    pixels, context, noise = toy_problem(seed)
+    clean = imagine(Toy(), pixels, context, noise)
+    target = clean.lerp(clean.flip(-1), 10**distance)  # near ones defeat a constant step
+    loss = objectives.targeted(Toy(), context, noise, target=target)
+    given = {"draw": draw(pixels, seed), "attack": Attack(steps=1, **settings)}
+    found = attacks.climb(loss, pixels, epsilons=epsilons, **given)
+    losses = torch.stack([loss(pixels), *(loss(found[each]) for each in sorted(epsilons))])
+    assert (losses.diff(dim=0) <= 0).all()
+    for epsilon, attacked in found.items():
+        assert (attacked - pixels).abs().max() <= epsilon + 1e-7
+        assert attacked.min() >= 0 and attacked.max() <= 1
+    least = min(epsilons)
+    assert attacks.climb(loss, pixels, epsilons=[least], **given)[least].equal(found[least])
+
+
+def test_climbing_reaches_a_near_target_that_a_constant_step_leaves():
+    pixels = torch.full((2, 1, 3, 8, 8), 0.5)
+    target = pixels + torch.tensor([0.002, 0.4]).view(2, 1, 1, 1, 1) * draw(pixels, 1).sign()
+
+    def loss(frames):
+        return (frames - target).flatten(1).square().sum(dim=1)
+
+    given = {"draw": draw(pixels), "attack": Attack()}
+    found = attacks.climb(loss, pixels, epsilons=[0.1, 0.11], **given)
+    near, far = gap_closed(found[0.1], pixels, target)
+    assert near > 0.9 and far == pytest.approx(0.25, abs=1e-5)
+    assert found[0.11].equal(found[0.1])  # between two rungs
+    stepped = attacks.pgd(loss, pixels, epsilon=0.1, draw=draw(pixels))
+    assert gap_closed(stepped, pixels, target)[0] < 0
+
+
+def test_climbing_leaves_a_flat_start_and_refuses_a_severed_gradient():
+    pixels = (255 * toy_problem(0)[0]).round() / 255
+
+    def climb(loss, **settings):
+        given = {"draw": draw(pixels), "attack": Attack(**settings)}
+        return attacks.climb(loss, pixels, epsilons=[0.02], **given)[0.02]
+
+    def away(frames):
+        return -(frames - pixels).flatten(1).square().sum(dim=1)
+
+    assert (climb(away) - pixels).abs().max() == pytest.approx(0.02, abs=1e-6)
+    levels = 255 * (climb(away, rounded=True) - pixels)
+    assert levels.abs().max() == pytest.approx(5, abs=1e-3)
+    assert torch.allclose(levels, levels.round(), atol=1e-3)
+    for broken in (lambda x: away(x.detach()), lambda x: away(x) * torch.nan):
+        with pytest.raises(RuntimeError, match="zero or non-finite gradient"):
+            climb(broken)
+    assert (away(climb(lambda x: away(x.detach()), gradient="spsa")) < 0).all()
 
 
 @given(seeds, rules, kinds)

@@ -111,6 +111,15 @@ def test_a_victim_that_hears_instructions_is_steered_toward_another():
     labels = {"target": "instruction", "measure": "gap_closed", "condition": "adversarial"}
     # The instructions lift the future by 0 and 0.4, and the pixels can rise by 0.1.
     assert estimate(found.tables["steering"], **labels) == pytest.approx(0.25, abs=0.05)
+    assert "failed on" not in repr(found)
+
+
+def test_a_search_that_finds_nothing_is_flagged_and_not_reported_as_a_distance():
+    # No rung of the ladder is within this budget.
+    found = ti.audit(Able(), scenes(), tests=["pictures", "steering"], epsilons=0.0005)
+    said = " ".join(repr(found).split())
+    assert "The search failed on 3 of 3 targets" in said and "The attack closes" not in said
+    assert "The targeted search failed" in said
 
 
 class Listening(Mirror):

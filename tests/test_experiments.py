@@ -139,6 +139,18 @@ def test_steering_closes_budget_over_gap():
     assert of(near, "adversarial").gap_closed.item() == pytest.approx(0.5, abs=1e-4)
 
 
+def test_steering_is_sound_unless_the_constant_step_is_asked_for():
+    one = scenes()[0]
+    pairs = [(one, one._replace(pixels=one.pixels ^ 1))]  # a grey level away
+    given = {"others": scenes(), "epsilons": [0.05, 0.2], "noise": False}
+    sound, stepped = (steer(Mirror(), pairs, **given, **x) for x in ({}, {"search": "pgd"}))
+    assert sound.condition.tolist() == ["clean", "adversarial", "adversarial"]
+    assert sound.gap_closed.is_monotonic_increasing and sound.gap_closed[1] > 0.9
+    assert stepped.gap_closed[2] < stepped.gap_closed[1] < 0
+    with pytest.raises(ValueError, match="Did you mean 'ladder'"):
+        steer(Mirror(), pairs, search="lader", **given)
+
+
 def test_cross_scene_pairs_equal_starts_of_tasks_that_are_there():
     pairs = cross_scene(scenes((0, 3, 5), 2)[1:], [(0, 3), (5, 7)])
     assert [(a.task, a.start, b.task, b.start) for a, b in pairs] == [(0, 1, 3, 1), (3, 1, 0, 1)]

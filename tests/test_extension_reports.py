@@ -182,6 +182,18 @@ def test_each_fault_of_an_attack_fails_its_own_check(checks, change, unmet):
     assert all(check in checks.answer(table) for check in unmet)
 
 
+@pytest.mark.parametrize(
+    ("closed", "broken"),
+    [([0, 0.3, 0.3], [0, 0]), ([0.4, 0.5, 0.3], [0, 0.5]), ([-0.1, 0.2, 0.3], [0.5, 0])],
+)
+def test_one_probe_that_loses_ground_fails_a_targeted_attack(checks, closed, broken):
+    rows = pd.DataFrame({"task": [0] * 3 + [1] * 3, "epsilon": [0.05, 0.1, 0.2] * 2})
+    rows = rows.assign(victim="toy", start=0, target="scene", condition="adversarial")
+    found = list(checks.check_targeted(rows.assign(gap_closed=[*closed, 0.1, 0.2, 0.3]), "it"))
+    assert [each["value"] for each in found] == broken
+    assert [each["verdict"] == "failed" for each in found] == [share > 0 for share in broken]
+
+
 def test_the_other_checks_can_fail(checks):
     *_, spilled = soundness.check_variants(measured("variant", SOUND, size=0.102), 0.95)
     dipping = measured("epsilon", {0.1: 0.2, 0.2: 0.1, 0.4: 0.6}, condition="adversarial")

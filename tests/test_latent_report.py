@@ -148,3 +148,10 @@ def test_an_attack_that_was_never_detected_evades_nothing():
     table = made_up("table07")
     table.loc[0, ["value", "low", "high"]] = 0.4
     assert [claims.finding(claim, table)[1] for claim in stated("table07")] == ["not testable"] * 2
+
+
+def test_figure_3_is_judged_by_the_nearer_picture():
+    (shows_source,) = stated("figure3")
+    steered = pd.DataFrame([{"condition": "targeted", "epsilon": 0.1, "pixels_from_clean": 0.2}])
+    found = [shows_source.test(steered.assign(pixels_from_target=x))[1] for x in (0.3, 0.1)]
+    assert found == ["reproduced", "not reproduced"]

@@ -305,13 +305,14 @@ def test_tables_3_to_7_run(lingbot, tmp_path, monkeypatch):
         "probes": {"tasks": [0, 3], "starts": 2, "batch": 4},
         "corruption": {"epsilons": [0.1]},
         "adaptive": {"epsilon": 0.1, "penalties": [0, 8]},
-        "steering": {"epsilons": [0.1], "pairs": [[0, 3]]},
+        "steering": {"epsilons": [0.002], "pairs": [[0, 3]]},
+        "targeted": {"epsilons": [0.001]},
     }
     (tmp_path / "data").symlink_to(ROOT / "data")
     scratch = project.Project(tmp_path, Params.checked(params))
     monkeypatch.setattr(project, "open_project", lambda: scratch)
     monkeypatch.setattr(ti, "load_victim", lambda name: lingbot)  # no name loads random weights
-    for stage in ("corruption", "steering", "adaptive"):
+    for stage in ("corruption", "steering", "targeted", "adaptive"):
         plain.run(ROOT / f"notebooks/measure/{stage}.ipynb")
     for number in range(3, 8):
         plain.run(next(ROOT.glob(f"notebooks/table0{number}_*.ipynb")))

@@ -15,6 +15,7 @@ from trusted_imagination.report.figures import as_png, gallery
 from trusted_imagination.sim.tasks import Pixels
 
 TINY = 1e-5  # a corruption that an attack should far exceed
+NO_PROGRESS = 1e-4  # a gap_closed that rounding could give
 
 
 def corruption(rows: pd.DataFrame) -> Section:
@@ -52,10 +53,13 @@ def corruption(rows: pd.DataFrame) -> Section:
 def pictures(images: Mapping[str, Pixels], rows: pd.DataFrame) -> Section:
     titles = {name: f"imagined: {name}" for name in rows.condition}
     panels = {titles.get(name, name): views[:2] for name, views in images.items()}
+    failed = (rows.gap_closed[rows.condition == "targeted"] <= NO_PROGRESS).any()
+    flag = " The targeted search failed: it found nothing better than the clean frame."
     return Section(
         "pictures",
         "What does the attacked future look like?",
-        f"One observation's last imagined frame, decoded, at ε = {rows.epsilon.max():.3g}.",
+        f"One observation's last imagined frame, decoded, at ε = {rows.epsilon.max():.3g}."
+        f"{flag * int(failed)}",
         "The perturbation is the untargeted one, stretched to full contrast. The targeted attack "
         "aims at the last picture. One example is no evidence of a rate.",
         rows, figure=as_png(gallery(panels)),
@@ -67,7 +71,8 @@ def steering(rows: pd.DataFrame) -> Section:
     question = "Can an attack steer the imagination toward a chosen future?"
     reading = (
         "gap_closed is 0 at the clean future and 1 at the target: the future of another scene, or "
-        "of another instruction. A target no farther than another draw of the sampler is left out."
+        "of another instruction. A target no farther than another draw of the sampler is left out. "
+        "The search keeps the clean frame if it finds nothing better, so it gives a lower bound."
     )
     if usable.empty:
         finding = "No target lies farther from the clean future than another draw of the sampler."
@@ -80,9 +85,21 @@ def steering(rows: pd.DataFrame) -> Section:
         "±ε noise": {"measure": "gap_closed", "condition": "random_sign"},
     }
     shown = readable(table, ["target", "epsilon"], columns)
-    closed = [f"{row.attack} of the gap to another {row.target}" for row in shown.itertuples()]
-    finding = f"The attack closes {', and '.join(closed)}."
-    return Section("steering", question, finding, reading, rows, table, shown)
+    attacked = latent.with_control(usable, "random_sign", ["gap_closed"])
+    attacked = attacked[attacked.condition == "adversarial"]
+    failed = attacked.gap_closed <= attacked.random_sign_gap_closed.clip(lower=NO_PROGRESS)
+    counts = failed.groupby(attacked.target).agg(["sum", "size"]).loc[shown.target]
+    shown["failed searches"] = [f"{some} of {every}" for some, every in counts.to_numpy()]
+    partly = shown[(counts["sum"] < counts["size"]).to_numpy()]
+    closed = [f"{row.attack} of the gap to another {row.target}" for row in partly.itertuples()]
+    findings = [f"The attack closes {', and '.join(closed)}."] if closed else []
+    if failed.any():
+        findings.append(
+            f"The search failed on {failed.sum()} of {len(failed)} targets: it did no better than "
+            "the clean frame or noise. That is no evidence of robustness. Try a larger budget, "
+            'more `steps`, or gradient="spsa".'
+        )
+    return Section("steering", question, " ".join(findings), reading, rows, table, shown)
 
 
 def channels(rows: pd.DataFrame) -> Section:
