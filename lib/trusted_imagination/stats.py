@@ -64,8 +64,9 @@ def counts(hits: ArrayLike, tasks: ArrayLike, confidence: float = 0.95) -> tuple
     """The effective successes and episodes of single outcomes, for `wilson` or `difference`."""
     _, task = np.unique(np.asarray(tasks), return_inverse=True)
     successes, sizes = np.bincount(task, np.asarray(hits, float)), np.bincount(task)
-    size = effective_size(sizes.sum(), len(sizes), design_effect(successes, sizes), confidence)
-    return successes.sum() * (size / sizes.sum()), size
+    total = int(sizes.sum())
+    size = effective_size(total, len(sizes), design_effect(successes, sizes), confidence)
+    return successes.sum() * (size / total), size
 
 
 def rate(hits: ArrayLike, tasks: ArrayLike, confidence: float = 0.95) -> Estimate:
