@@ -3,6 +3,8 @@
 import base64
 import gc
 import re
+import shutil
+import sys
 import weakref
 
 import imageio.v3 as iio
@@ -10,12 +12,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import ROOT
 
 import trusted_imagination as ti
 from trusted_imagination.defences import Alarm
 from trusted_imagination.episodes import recall, store
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.identity import toys
+from trusted_imagination.pipeline import demo
 
 SHORT = {"task": 0, "starts": 0, "max_steps": 12, "epsilon": 0.1, "attack": {"steps": 2}}
 
@@ -79,6 +83,9 @@ def test_built_in_conditions_of_shipped_victims_are_found_again(tmp_path, forget
     forget()
     rows = ti.read_episodes(tmp_path / "all.zip")
     assert len(rows) == len(names)
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "all.zip").read_bytes()[:100])
+    with pytest.raises(ValueError, match="damaged"):
+        ti.read_episodes(tmp_path / "cut.zip")
     for _, row in rows.iterrows():
         episode = shown(row)
         assert (episode.caveat, episode.title.endswith("succeeded after 7 steps")) == ("", True)
@@ -186,6 +193,14 @@ def test_it_saves_and_displays_a_video_that_moves(tmp_path):
         frames = [x[..., :3].astype(int) for x in iio.imiter(film.save(tmp_path / name))][:3]
         errors = [[np.abs(x - drawn).mean() for drawn in film.frames] for x in frames]
         assert np.argmin(errors, axis=1).tolist() == [0, 1, 2]
+
+
+def test_the_demo_saves_its_videos(tmp_path, monkeypatch):
+    shutil.copy(ROOT / "fingerprints/tiny.yaml", tmp_path / "params.yaml")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["demo"])
+    demo.main()
+    assert sorted(path.name for path in tmp_path.glob("demo/*")) == ["demo.mp4", "demo.webp"]
 
 
 def test_libero_is_replayed_to_the_bit(forget):

@@ -81,7 +81,7 @@ def find_episode(name: str, store: str | Path | None = None) -> Episode:
     places = [Store(store).folder.absolute(), *(reversed(_opened) if store is None else ())]
     found = None
     for place in sorted(dict.fromkeys(places), key=Path.is_file):  # archives are slower to search
-        if place.is_file():
+        if place.is_file() and (store or zipfile.is_zipfile(place)):  # not one that was refused
             found = next((each for each in unpack(place) if each.name == name), found)
         elif Store(place).path(name).exists():
             found = Store(place).get(name)
