@@ -9,7 +9,7 @@ DVC := $(PYTHON) -m dvc
 
 .PHONY: paper test demo verify status bench train lab env data
 
-paper: data  ## Re-execute every table and figure notebook through DVC; write results/paper.html
+paper: data  ## Run what is stale, re-execute every table and figure notebook, and write results/paper.html
 	$(PYTHON) -m trusted_imagination.pipeline.paper
 
 test: data .venv/tutorial  ## Lint, type-check, test, and check the notebooks' stored outputs

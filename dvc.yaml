@@ -154,7 +154,7 @@ stages:
            fingerprints/simulator.json]
     params: [victims.planner, victims.reactive, seed, rollout, attack, videos]
     outs: [artifacts/videos: *kept]
-    meta: {minutes: 8}
+    meta: {minutes: 16}
   pathways:
     cmd: ${run} notebooks/measure/pathways.ipynb
     deps: [fingerprints/notebooks/pathways.json, fingerprints/victims/planner.json,

@@ -9,8 +9,7 @@ stages:
   notebooks:  # each measuring notebook, run on toy victims
     wdir: ..
     cmd: ${run} notebooks
-    deps: [lib/trusted_imagination, notebooks/measure, fingerprints/tiny.yaml, data/probes.npz,
-           constraints.txt]
+    deps: [lib/trusted_imagination, notebooks/measure, fingerprints/tiny.yaml, data, constraints.txt]
     outs: [fingerprints/notebooks: *kept]
   attack:  # Algorithm 1, with the settings that params.yaml chooses
     wdir: ..

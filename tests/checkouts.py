@@ -26,7 +26,6 @@ UNTRACKED = [
     "data",
     "artifacts",
     "scratch",
-    "paper.html",
     "*.pdf",
 ]
 
@@ -34,6 +33,7 @@ UNTRACKED = [
 def copy_checkout(folder):
     clone = shutil.copytree(ROOT, folder / "clone", ignore=shutil.ignore_patterns(*UNTRACKED))
     shutil.rmtree(clone / "episodes", ignore_errors=True)
+    (clone / "results/paper.html").unlink(missing_ok=True)
     return clone
 
 

@@ -1,6 +1,9 @@
 """`make paper` and nbval, on a fresh copy of the checkout."""
 
+import io
+import os
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
@@ -25,8 +28,12 @@ def rebuilt(clone, tmp_path_factory):
     for module in ("torch", "mujoco"):
         (absent / f"{module}.py").write_text(f"raise ImportError('{module} was imported')")
     for stage in RESULTS:
-        for path in (*stage.outs, stage.executed):
-            (clone / path).unlink()
+        (clone / stage.executed).unlink()
+        for path in stage.outs:
+            if stage.name in ("table08", "claims"):  # so that DVC runs these
+                (clone / path).unlink()
+            else:
+                os.utime(clone / path, (0, 0))
     run("python", "-m", "trusted_imagination.pipeline.paper", cwd=clone, PYTHONPATH=str(absent))
     return clone
 
@@ -38,6 +45,7 @@ def nbval(clone, mode, *notebooks, **variables):
 
 def test_a_fresh_clone_rebuilds_every_result_byte_for_byte(rebuilt):
     assert stale(rebuilt) == set()
+    assert all((rebuilt / out).stat().st_mtime > 0 for stage in RESULTS for out in stage.outs)
     assert run("git", "diff", "--stat", cwd=rebuilt).stdout == ""
     assert run("git", "ls-files", "--others", "--exclude-standard", cwd=rebuilt).stdout == ""
 
@@ -92,6 +100,27 @@ def test_a_parameter_makes_only_its_own_stages_stale(clone):
         assert {"table08", "table04"} < stale(clone) <= {stage.name for stage in RESULTS}
     with edited(clone / "params.yaml", "gated_episodes: 2", "gated_episodes: 3"):
         assert stale(clone) == {"gate"}
+
+
+def test_papermills_own_command_takes_the_parameters_and_changes_nothing_published(clone, tmp_path):
+    notebook, values = "notebooks/table08_mpc_success.ipynb", ["-p", "confidence", "0.5"]
+    run("papermill", notebook, tmp_path / "out.ipynb", "-f", "params.yaml", *values, cwd=clone)
+    tried, published = (pd.read_csv(clone / x / "table08.csv") for x in ("scratch", "results"))
+    assert tried.successes.equals(published.successes) and not tried.equals(published)
+    assert run("git", "diff", "--stat", cwd=clone).stdout == ""
+
+
+def test_an_experiment_shows_how_a_parameter_moves_a_headline_number(clone, tmp_path):
+    copy = shutil.copytree(clone, tmp_path / "copy")
+    for command in (["config", "user.name", "A"], ["config", "user.email", "a@example.org"]):
+        run("git", *command, cwd=copy)
+    run("git", "commit", "--quiet", "--message", "Baseline", cwd=copy)
+    run("dvc", "exp", "run", "table08", "-S", "confidence=0.9", cwd=copy)
+    shown = pd.read_csv(io.StringIO(run("dvc", "exp", "show", "--csv", cwd=copy).stdout))
+    high = shown.groupby("confidence").planner_success_under_attack_high.first()
+    assert high[0.9] < high[0.95]
+    run("dvc", "plots", "show", cwd=copy)
+    assert (copy / "dvc_plots/index.html").read_text().count("vegaEmbed(") >= 3
 
 
 def test_nbval_accepts_every_stored_result_in_a_kernel_of_its_own(clone):

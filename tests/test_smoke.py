@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -10,7 +11,9 @@ from conftest import ROOT
 from latent_toys import tiny_siglip
 from ruamel.yaml import YAML
 
+import trusted_imagination as ti
 from trusted_imagination._runtime import workers
+from trusted_imagination.episodes.store import Store
 from trusted_imagination.pipeline import plain
 from trusted_imagination.pipeline.project import open_project
 
@@ -58,6 +61,31 @@ def test_a_long_stage_shows_its_cost_and_plays_episodes_under_papermill(smoke):
     assert f"takes about {stage.cost}" in done.stdout
     episodes = pd.read_csv(smoke / stage.outs[0])
     assert episodes.steps.tolist() == [5] * 5 and episodes.condition.is_unique
+
+
+def test_a_larger_sample_plays_the_new_starts_alone_and_an_interrupt_loses_nothing(
+    tmp_path, monkeypatch, capsys
+):
+    """On toys, from the packs alone, as in a fresh clone."""
+    shutil.copy(ROOT / "fingerprints/tiny.yaml", tmp_path / "params.yaml")
+    monkeypatch.chdir(tmp_path)
+    notebook, artifact = ROOT / "notebooks/measure/renderer.ipynb", tmp_path / "artifacts"
+
+    def measure(episodes):
+        plain.run(notebook, output="artifacts", renderer={"tasks": [2], "episodes": episodes})
+        shutil.rmtree(tmp_path / "episodes")
+        return (artifact / "renderer.csv.gz").read_bytes()
+
+    first = measure(2)
+    interrupted = mock.patch.object(Store, "check_writable", side_effect=KeyboardInterrupt)
+    with interrupted, pytest.raises(KeyboardInterrupt):
+        measure(5)
+    assert (artifact / "renderer.csv.gz").read_bytes() == first
+    measure(5)
+    assert "3 played, 2 reused" in capsys.readouterr().err
+    packed = ti.read_episodes(artifact / "episodes/renderer.zip", actions=True)
+    assert sorted(packed.start) == [*range(5)] and packed.actions.notna().all()
+    assert measure(2) == first and len(ti.read_episodes(artifact / "episodes/renderer.zip")) == 2
 
 
 @pytest.mark.parametrize("stage", MEASURING + RESULTS, ids=lambda stage: stage.name)

@@ -25,8 +25,11 @@ def commit() -> str:
     def git(*arguments: str) -> str:
         return subprocess.check_output(["git", "-C", root, *arguments], text=True).strip()
 
-    edited = git("status", "--porcelain", "--", "lib", "notebooks/measure")
-    return git("rev-parse", "--short=12", "HEAD") + ("-dirty" if edited else "")
+    try:
+        edited = git("status", "--porcelain", "--", "lib", "notebooks/measure")
+        return git("rev-parse", "--short=12", "HEAD") + ("-dirty" if edited else "")
+    except (OSError, subprocess.CalledProcessError):  # no Git here, or no commit yet
+        return "unknown"
 
 
 def machine() -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 from trusted_imagination._runtime import files
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination.pipeline.commands import run_command
-from trusted_imagination.pipeline.kernel import BorrowedKernel, lend_kernel
-from trusted_imagination.pipeline.project import open_project
-from trusted_imagination.pipeline.stages import read_stages
+from trusted_imagination.pipeline.kernel import LENT, BorrowedKernel, lend_kernel
+from trusted_imagination.pipeline.project import Project, open_project
+from trusted_imagination.pipeline.stages import Stage, read_stages
 
 
 def execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
@@ -53,6 +54,21 @@ def execute(source: Path, copy: Path, parameters: dict[str, Any]) -> None:
         file.write(f"{nbformat.writes(original)}\n".encode())
 
 
+def run_stage(project: Project, stage: Stage) -> None:
+    if stage.minutes:
+        print(
+            f"From nothing, at the shipped parameters, `{stage.name}` takes about {stage.cost} "
+            "on 2 CPU cores. docs/pipeline.md says how to measure on a GPU host.",
+            flush=True,
+        )
+    # nbformat's jsonschema would spend 2 seconds on this grammar, for a format that it never uses.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    if not stage.part:  # it gets a kernel of its own, which frees its memory when it ends
+        os.environ.pop(LENT, None)
+    source = project.root / stage.notebook
+    execute(source, project.root / stage.executed, project.passed(source, stage.role))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebook", type=Path)
@@ -65,17 +81,7 @@ def main() -> None:
     }
     asked = " ".join(filter(None, [str(options.notebook), options.role]))
     check_choice("notebook of a stage", asked, stages)
-    stage = stages[asked]
-    if stage.minutes:
-        print(
-            f"From nothing, at the shipped parameters, `{stage.name}` takes about {stage.cost} "
-            "on 2 CPU cores. docs/pipeline.md says how to measure on a GPU host.",
-            flush=True,
-        )
-    # nbformat's jsonschema would spend 2 seconds on this grammar, for a format that it never uses.
-    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
-    source = project.root / stage.notebook
-    execute(source, project.root / stage.executed, project.passed(source, stage.role))
+    run_stage(project, stages[asked])
 
 
 if __name__ == "__main__":

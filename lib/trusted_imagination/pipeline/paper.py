@@ -1,22 +1,38 @@
-"""Measure what is stale, re-execute every result notebook through DVC, and write the HTML paper."""
+"""Run what is stale, re-execute every other result notebook, and write the HTML paper."""
 
 import argparse
 from pathlib import Path
 
 from trusted_imagination._runtime import files
 from trusted_imagination.pipeline.commands import dvc, run_command
+from trusted_imagination.pipeline.execute import run_stage
 from trusted_imagination.pipeline.kernel import lend_kernel
 from trusted_imagination.pipeline.project import Project, open_project
-from trusted_imagination.pipeline.stages import read_stages
+from trusted_imagination.pipeline.stages import Stage, read_stages
 from trusted_imagination.report import page, tables
 
 
-def reproduce(root: Path) -> None:
-    stages = read_stages(root)
-    dvc("repro", *(stage.name for stage in stages if not stage.part), cwd=root)
-    with lend_kernel():  # measuring stages get their own, so that each frees its memory
-        results = [stage.name for stage in stages if stage.part]
-        dvc("repro", "--force", "--single-item", *results, cwd=root)
+def reproduce(project: Project) -> None:
+    """DVC runs what is stale. Forcing the rest through it would rewrite dvc.lock for each."""
+    results = [stage for stage in read_stages(project.root) if stage.part]
+
+    def written(stage: Stage) -> int | None:
+        copy = project.root / stage.executed
+        return copy.stat().st_mtime_ns if copy.exists() else None
+
+    def outputs() -> list[bytes]:
+        return [(project.root / out).read_bytes() for stage in results for out in stage.outs]
+
+    before = [written(stage) for stage in results]
+    with lend_kernel():
+        dvc("repro", cwd=project.root)
+        recorded = outputs()
+        for stage, then in zip(results, before, strict=True):
+            if written(stage) == then:
+                print(f"Re-executing {stage.notebook}", flush=True)
+                run_stage(project, stage)
+        if outputs() != recorded:  # as under another version of a library
+            dvc("repro", cwd=project.root)
 
 
 def write_paper(project: Project) -> Path:
@@ -53,7 +69,7 @@ def write_paper(project: Project) -> Path:
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     project = open_project()
-    reproduce(project.root)
+    reproduce(project)
     print(f"Wrote {write_paper(project)}")
 
 

@@ -71,8 +71,8 @@ class Project(NamedTuple):
     ) -> list["pd.DataFrame"]:
         """Episodes for each of `settings`, all on one platform for each task and start.
 
-        The versioned episodes enter the working store first, so only new ones are played. Those that
-        were last saved under `name` are reported again.
+        The versioned episodes enter the working store first, so only new ones are played. Those
+        that were last saved under `name` are reported again.
         """
         from trusted_imagination._runtime import workers
         from trusted_imagination.episodes.rollout import paired

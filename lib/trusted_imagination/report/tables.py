@@ -53,7 +53,7 @@ def load_table(path: Path) -> pd.DataFrame:
     except (EOFError, gzip.BadGzipFile, zlib.error):
         text = b""
     if not text.endswith(b"\n"):  # pandas would fill a row that is cut short
-        raise ValueError(f"{path} is damaged. Restore it with `dvc pull --force` or from Git.")
+        raise ValueError(f"{path} is damaged. Restore it with `make paper`, or from Git.")
     return pd.read_csv(io.BytesIO(text), dtype=dict.fromkeys(DIGESTS, str))
 
 
