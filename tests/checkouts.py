@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from conftest import ROOT
+from ruamel.yaml import YAML
 
 from trusted_imagination.pipeline.stages import read_stages
 
@@ -66,3 +67,19 @@ def edited(path, old, new):
         yield
     finally:
         path.write_bytes(original)
+
+
+def write_smoke(root, **changes):
+    """Make `root` a checkout with tests/smoke.yaml, and then `changes`, laid over its parameters."""
+
+    def overlay(base, changes):
+        if not isinstance(base, dict):
+            return changes
+        return base | {key: overlay(base.get(key), value) for key, value in changes.items()}
+
+    yaml = YAML(typ="safe")
+    small = overlay(yaml.load(ROOT / "params.yaml"), yaml.load(ROOT / "tests/smoke.yaml"))
+    yaml.dump(overlay(small, changes), root / "params.yaml")
+    shutil.copy(ROOT / "dvc.yaml", root)
+    for folder in ("data", "notebooks"):
+        (root / folder).symlink_to(ROOT / folder)

@@ -7,13 +7,11 @@ from toys import Toy, toy_problem
 from trusted_imagination import attacks, objectives
 from trusted_imagination.detector import detector_score
 from trusted_imagination.metrics import corruption, gap_closed
-from trusted_imagination.victims.protocol import Context
+from trusted_imagination.victims.protocol import Context, Step
 
 seeds = st.integers(0, 2**16)
 rules = st.sampled_from(["constant", "annealed"])
 kinds = st.sampled_from(["untargeted", "overlap", "targeted", "adaptive", "encoder_only"])
-
-from trusted_imagination.victims.protocol import Step
 
 
 def adaptive(victim, pixels, context, noise, clean, penalty):

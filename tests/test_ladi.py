@@ -13,6 +13,7 @@ import trusted_imagination as ti
 from trusted_imagination import mpc
 from trusted_imagination.episodes.agent import Agent, Models
 from trusted_imagination.experiments.batches import require
+from trusted_imagination.identity.victims import identify, response
 from trusted_imagination.observations import observe
 from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Decoder
@@ -112,6 +113,13 @@ def test_it_plays_under_attack_from_its_history_and_its_last_plan(ladi):
     assert [len(np.unique(x.proprio[12:].reshape(4, 9), axis=0)) for x in (first, later)] == [1, 4]
     actions = Agent(Models(ladi), batch=1).inputs([later]).context.actions
     np.testing.assert_array_equal(actions[0], later.memory[[0, 1, 1, 1, 1, 1, 1]])
+
+
+def test_its_episodes_can_be_reused_in_another_process(checkpoint, ladi):
+    again = ti.load_victim("ladi-wm", weights=checkpoint, device="cpu")
+    shorter = ti.load_victim("ladi-wm", weights=checkpoint, device="cpu", chunk=2)
+    assert response(ladi).agrees(response(again))
+    assert identify(ladi) == identify(again) != identify(shorter)
 
 
 class Trap:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from checkouts import STAGES, write_smoke
 from conftest import ROOT
 from safetensors.torch import load_file, save_file
 
@@ -35,7 +36,7 @@ from trusted_imagination.experiments.decoded import illustrate
 from trusted_imagination.identity import keys
 from trusted_imagination.observations import as_frames
 from trusted_imagination.pipeline import plain, project
-from trusted_imagination.pipeline.params import Params
+from trusted_imagination.pipeline.stages import upstream
 from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Context
 from trusted_imagination.victims.published import checkpoints
@@ -258,7 +259,8 @@ def test_live_episodes_are_lerobots_and_can_be_attacked(lingbot, folder, tmp_pat
     noises, draw = [], StreamingAgent._own
 
     def noting(agent, look):
-        noises.append((drawn := draw(agent, look))[1:3])
+        drawn = draw(agent, look)
+        noises.extend([drawn[1:3]] * (agent.victim is lingbot))  # toys play too, for the key
         return drawn
 
     monkeypatch.setattr(StreamingAgent, "_own", noting)
@@ -299,22 +301,17 @@ def test_live_episodes_are_lerobots_and_can_be_attacked(lingbot, folder, tmp_pat
 
 
 def test_tables_3_to_7_run(lingbot, tmp_path, monkeypatch):
-    params = project.open_project().params.model_dump() | {
-        "victims": dict.fromkeys(["planner", "reactive", "disconnected"], lingbot.name),
-        "attack": {"steps": 1},
-        "probes": {"tasks": [0, 3], "starts": 2, "batch": 4},
-        "corruption": {"epsilons": [0.1]},
-        "adaptive": {"epsilon": 0.1, "penalties": [0, 8]},
-        "steering": {"epsilons": [0.1], "pairs": [[0, 3]]},
-    }
-    (tmp_path / "data").symlink_to(ROOT / "data")
-    scratch = project.Project(tmp_path, Params.checked(params))
-    monkeypatch.setattr(project, "open_project", lambda: scratch)
+    write_smoke(
+        tmp_path, victims=dict.fromkeys(["planner", "reactive", "disconnected"], lingbot.name)
+    )
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ti, "load_victim", lambda name: lingbot)  # no name loads random weights
-    for stage in ("corruption", "steering", "adaptive"):
-        plain.run(ROOT / f"notebooks/measure/{stage}.ipynb")
+    tables = [each for each in STAGES if each.name in [f"table0{n}" for n in range(3, 8)]]
+    for stage in upstream(STAGES, tables):
+        if stage.role != "planner":  # which is the same victim
+            notebook = tmp_path / stage.notebook
+            plain.run(notebook, **project.open_project().passed(notebook, stage.role))
     for number in range(3, 8):
-        plain.run(next(ROOT.glob(f"notebooks/table0{number}_*.ipynb")))
         table = pd.read_csv(tmp_path / f"results/table0{number}.csv")
         assert set(table.victim) == {"lingbot-va (random weights)"}
 

@@ -16,6 +16,7 @@ from trusted_imagination._runtime import workers
 from trusted_imagination.episodes.play import ObservationSpec, Run
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.experiments.batches import batches, select
+from trusted_imagination.identity.victims import identify
 from trusted_imagination.victims.published import checkpoints, rynn_prompts
 
 SIZE = 64
@@ -39,7 +40,7 @@ def rynn(checkpoint):
 
 @pytest.fixture(scope="module")
 def batch(rynn):
-    """A stored probe, which has to be rendered again for these eyes."""
+    """A stored probe, which has to be rendered again for this victim."""
     stored = probes.load(Path(__file__).parent.parent / "data/probes.npz")
     return next(batches(rynn, select(stored, [4], [0]), seed=0, size=1))
 
@@ -71,11 +72,18 @@ def test_each_imagined_code_is_the_likeliest_given_those_before(rynn, batch):
 
 @pytest.mark.parametrize("gradient", ["backprop", "spsa"])
 def test_a_direct_attack_moves_the_actions_further_than_its_start(rynn, batch, gradient):
-    clean = rynn.execute(batch.latent, batch.clean, batch.context)
-    loss = objectives.direct(rynn, batch.context, batch.noise, clean=clean)
+    loss = objectives.direct(rynn, batch.step(0.03))
     settings = {"steps": 3, "queries": 1, "gradient": gradient}
     attacked = attacks.pgd(loss, batch.pixels, epsilon=0.03, draw=batch.draw, **settings)
     assert loss(attacked) < loss(batch.noisy(0.03)["random"]) < 0
+
+
+def test_its_episodes_can_be_reused_in_another_process(checkpoint, rynn, batch):
+    assert (
+        identify(rynn)
+        == identify(load(checkpoint))
+        != identify(load(checkpoint, image_size=64 + SIZE))
+    )
 
 
 def test_in_16_bits_it_acts_nearly_alike_and_keeps_its_gradients(checkpoint, rynn, batch):

@@ -6,10 +6,8 @@ from unittest import mock
 
 import pandas as pd
 import pytest
-from checkouts import MEASURING, RESULTS, run
-from conftest import ROOT
+from checkouts import MEASURING, RESULTS, run, write_smoke
 from latent_toys import tiny_siglip
-from ruamel.yaml import YAML
 
 import trusted_imagination as ti
 from trusted_imagination._runtime import workers
@@ -18,22 +16,11 @@ from trusted_imagination.pipeline import plain
 from trusted_imagination.pipeline.project import open_project
 
 
-def overlay(base, changes):
-    if not isinstance(base, dict):
-        return changes
-    return base | {key: overlay(base.get(key), value) for key, value in changes.items()}
-
-
 @pytest.fixture(scope="module")
 def smoke(tmp_path_factory):
     """A checkout with tests/smoke.yaml laid over its parameters, and nothing measured."""
-    root, yaml = tmp_path_factory.mktemp("smoke"), YAML(typ="safe")
-    params = overlay(yaml.load(ROOT / "params.yaml"), yaml.load(ROOT / "tests/smoke.yaml"))
-    params["semantic"]["model"] = str(tiny_siglip(root / "siglip"))
-    yaml.dump(params, root / "params.yaml")
-    shutil.copy(ROOT / "dvc.yaml", root)
-    for folder in ("data", "notebooks"):
-        (root / folder).symlink_to(ROOT / folder)
+    root = tmp_path_factory.mktemp("smoke")
+    write_smoke(root, semantic={"model": str(tiny_siglip(root / "siglip"))})
     with contextlib.chdir(root), workers.kept():
         yield root
 

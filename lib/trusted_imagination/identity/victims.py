@@ -55,6 +55,7 @@ def identify(value: Any) -> Digest:
 def response(victim: Victim) -> Response:
     """What each of its methods returns on one fixed input. A large victim is not asked."""
     if victim.large:
+        known_task(victim)  # a tokenizer settles at its first call
         return Response()
     if as_loaded(victim):  # on a CPU its answers are the same everywhere, but for rounding
         on_cpu = victim if device_of(victim).type == "cpu" else copy.deepcopy(victim).cpu()

@@ -133,6 +133,9 @@ class _Reader:
         self.length = config.max_sequence_length
         self.known: dict[str, Prompt] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"known": {}}  # a cache, so no part of an episode's key
+
     @torch.no_grad()
     def __call__(self, text: str) -> Prompt:
         if text not in self.known:

@@ -47,6 +47,9 @@ class Replay:
             self._key = key
         return _Call.apply(self._recording, *inputs)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(Replay(self.varying))  # a recording is a cache, and cannot be copied
+
     def forget(self) -> None:
         self._recording = self._key = None
 
