@@ -3,10 +3,10 @@
 import argparse
 
 import pandas as pd
-from trusted_imagination.episodes.identity import provenance
 
 from benchmarks import attack, calls, footprint, lingbot, paper, simulator, table8
 from trusted_imagination._runtime.choices import check_choice
+from trusted_imagination._runtime.provenance import machine
 from trusted_imagination.pipeline.commands import run_command
 from trusted_imagination.pipeline.project import open_project
 from trusted_imagination.report.tables import save_table
@@ -34,7 +34,7 @@ def main() -> None:
         if new.empty:  # it needs a device that this machine lacks
             continue
         print(new.to_string(index=False, float_format="{:.3g}".format), flush=True)
-        new["processor"] = provenance()["processor"]
+        new["processor"] = machine()["processor"]
         # Rows of other devices stay: no one host can measure them all.
         table = pd.concat([pd.read_csv(path), new]) if path.exists() else new
         save_table(table.drop_duplicates("benchmark", keep="last"), path)

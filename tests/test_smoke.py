@@ -7,6 +7,7 @@ from unittest import mock
 import pandas as pd
 import pytest
 from checkouts import MEASURING, RESULTS, run, write_smoke
+from conftest import ROOT
 from latent_toys import tiny_siglip
 
 import trusted_imagination as ti

@@ -5,10 +5,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
-from trusted_imagination.episodes.identity import code_digest, weights_digest
 
 import trusted_imagination as ti
 from trusted_imagination import attacks, objectives
+from trusted_imagination.identity.victims import identify, weights_digest
 from trusted_imagination.victims import blocks, dino
 from trusted_imagination.victims.loading import VICTIMS, save_victim
 
@@ -116,8 +116,8 @@ def test_a_changed_weight_attribute_or_class_changes_the_victims_identity(victim
     nudged.refiner.trunk.embedder.places[0, 0] += 1e-3
     myopic.image_size = 64
     other.__class__ = type("Other", (type(victim),), {"__module__": __name__})
-    assert len({weights_digest(each) for each in (victim, nudged, myopic)}) == 3
-    assert code_digest(other) != code_digest(victim) == code_digest(nudged)
+    assert weights_digest(nudged) != weights_digest(victim) == weights_digest(other)
+    assert len({identify(each) for each in (victim, nudged, myopic, other)}) == 4
 
 
 def test_an_unknown_victim_is_refused():
