@@ -20,7 +20,7 @@ LIMIT = workers.WORKER_BYTES >> 20
 
 
 def _memory_after(agent: Agent, index: int) -> dict[str, int]:
-    """MiB after an episode of one decision, every twentieth attacked; later, after opening a task."""
+    """MiB after an episode of one decision, every twentieth attacked, or after opening a task."""
     if index < EPISODES:
         treatment = Treatment.of("clean" if index % WARM else "adversarial", 0.01, None, 4)
         trial = Trial(

@@ -70,7 +70,7 @@ def edited(path, old, new):
 
 
 def write_smoke(root, **changes):
-    """Make `root` a checkout with tests/smoke.yaml, and then `changes`, laid over its parameters."""
+    """Make `root` a checkout with tests/smoke.yaml, then `changes`, laid over its parameters."""
 
     def overlay(base, changes):
         if not isinstance(base, dict):

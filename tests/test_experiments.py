@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from latent_toys import SIDE, Able, Discrete, Mirror, observation, scenes, tiny_siglip
 
 import trusted_imagination as ti
-from trusted_imagination import oracles, probes, universal
+from trusted_imagination import oracles, probes
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.experiments.batches import batches, select
 from trusted_imagination.experiments.decoded import describe, illustrate
 from trusted_imagination.experiments.dependence import coupling, dependence
 from trusted_imagination.experiments.readings import MAX_EXAMPLES, Reference, nearest_distance
 from trusted_imagination.experiments.steering import cross_scene, instruction_swaps, steer
-from trusted_imagination.experiments.transfer import fit_universal, transfer
+from trusted_imagination.experiments.transfer import fit_direction, fit_universal, transfer
 from trusted_imagination.experiments.untargeted import corrupt, evade
 from trusted_imagination.pipeline.artifacts import load_rows
 from trusted_imagination.pipeline.project import open_project
@@ -158,7 +158,7 @@ def test_the_universal_direction_of_linear_losses_opposes_their_sum(seed):
         )
         for part in weights.split([3, 2])
     ]
-    direction = universal.fit_direction(problems, epsilon=0.1, draw=torch.zeros_like(weights[:1]))
+    direction = fit_direction(problems, epsilon=0.1, draw=torch.zeros_like(weights[:1]))
     assert torch.equal(direction[0], -weights.sum(dim=0).sign())
 
 
