@@ -18,7 +18,6 @@ from trusted_imagination.experiments.readings import MAX_EXAMPLES, Reference, ne
 from trusted_imagination.experiments.steering import cross_scene, instruction_swaps, steer
 from trusted_imagination.experiments.transfer import fit_direction, fit_universal, transfer
 from trusted_imagination.experiments.untargeted import corrupt, evade
-from trusted_imagination.pipeline.artifacts import load_rows
 from trusted_imagination.pipeline.project import open_project
 from trusted_imagination.sim.tasks import instruction
 
@@ -296,7 +295,7 @@ def test_the_stored_readings_are_those_of_these_weights_and_probes(role):
         conditions=["random"],
         seed=params.seed,
     ).set_index(keys)
-    stored = load_rows(project.artifacts / "corruption.csv.gz", [name]).set_index(keys)
+    stored = project.rows("corruption", [role]).set_index(keys)
     columns = ["corruption", "fresh", "present", "change", "detector", "renoised", "rms"]
     np.testing.assert_allclose(ours[columns], stored.loc[ours.index, columns], rtol=0.02)
 

@@ -136,7 +136,8 @@ def _platforms(found: Played, wanted: str, prefer: Collection[str]) -> dict[Tria
     check_choice("platform for these episodes", wanted, ["local", "any", *everywhere])
     if wanted != "any":
         return {} if wanted == "local" else dict.fromkeys(found, wanted)
-    held, chosen = Counter(itertools.chain(*complete)), {}
+    held = Counter(itertools.chain(*complete))
+    chosen: dict[Trial, str] = {}
     for trials, keys in zip(starts.values(), complete, strict=True):
         # The preferred episodes' platform, or else the one that has the most starts.
         ranks = {

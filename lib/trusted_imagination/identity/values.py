@@ -151,7 +151,7 @@ class _Reader:
         kind, own = type(value), []
         if not origins.is_library(kind.__module__):
             # Our classes keep only caches from pickle. A user's may keep anything from it.
-            reader = object if origins.is_users(kind.__module__) else kind
+            reader: Any = object if origins.is_users(kind.__module__) else kind
             own = [self.read(kind, built=True), self.read(reader.__getstate__(value))]
             if not any(origins.is_library(x.__module__) for x in kind.__mro__[:-1]):
                 return own
