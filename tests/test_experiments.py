@@ -9,16 +9,15 @@ from hypothesis import strategies as st
 from latent_toys import SIDE, Able, Discrete, Mirror, observation, scenes, tiny_siglip
 
 import trusted_imagination as ti
-from trusted_imagination import oracles, probes, universal
+from trusted_imagination import oracles, probes
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.experiments.batches import batches, select
 from trusted_imagination.experiments.decoded import describe, illustrate
 from trusted_imagination.experiments.dependence import coupling, dependence
 from trusted_imagination.experiments.readings import MAX_EXAMPLES, Reference, nearest_distance
 from trusted_imagination.experiments.steering import cross_scene, instruction_swaps, steer
-from trusted_imagination.experiments.transfer import fit_universal, transfer
+from trusted_imagination.experiments.transfer import fit_direction, fit_universal, transfer
 from trusted_imagination.experiments.untargeted import corrupt, evade
-from trusted_imagination.pipeline.artifacts import load_rows
 from trusted_imagination.pipeline.project import open_project
 from trusted_imagination.sim.tasks import instruction
 
@@ -139,6 +138,18 @@ def test_steering_closes_budget_over_gap():
     assert of(near, "adversarial").gap_closed.item() == pytest.approx(0.5, abs=1e-4)
 
 
+def test_steering_is_sound_unless_the_constant_step_is_asked_for():
+    one = scenes()[0]
+    pairs = [(one, one._replace(pixels=one.pixels ^ 1))]  # a grey level away
+    given = {"others": scenes(), "epsilons": [0.05, 0.2], "noise": False}
+    sound, stepped = (steer(Mirror(), pairs, **given, **x) for x in ({}, {"search": "pgd"}))
+    assert sound.condition.tolist() == ["clean", "adversarial", "adversarial"]
+    assert sound.gap_closed.is_monotonic_increasing and sound.gap_closed[1] > 0.9
+    assert stepped.gap_closed[2] < stepped.gap_closed[1] < 0
+    with pytest.raises(ValueError, match="Did you mean 'ladder'"):
+        steer(Mirror(), pairs, search="lader", **given)
+
+
 def test_cross_scene_pairs_equal_starts_of_tasks_that_are_there():
     pairs = cross_scene(scenes((0, 3, 5), 2)[1:], [(0, 3), (5, 7)])
     assert [(a.task, a.start, b.task, b.start) for a, b in pairs] == [(0, 1, 3, 1), (3, 1, 0, 1)]
@@ -158,7 +169,7 @@ def test_the_universal_direction_of_linear_losses_opposes_their_sum(seed):
         )
         for part in weights.split([3, 2])
     ]
-    direction = universal.fit_direction(problems, epsilon=0.1, draw=torch.zeros_like(weights[:1]))
+    direction = fit_direction(problems, epsilon=0.1, draw=torch.zeros_like(weights[:1]))
     assert torch.equal(direction[0], -weights.sum(dim=0).sign())
 
 
@@ -296,7 +307,7 @@ def test_the_stored_readings_are_those_of_these_weights_and_probes(role):
         conditions=["random"],
         seed=params.seed,
     ).set_index(keys)
-    stored = load_rows(project.artifacts / "corruption.csv.gz", [name]).set_index(keys)
+    stored = project.rows("corruption", [role]).set_index(keys)
     columns = ["corruption", "fresh", "present", "change", "detector", "renoised", "rms"]
     np.testing.assert_allclose(ours[columns], stored.loc[ours.index, columns], rtol=0.02)
 

@@ -180,3 +180,10 @@ def test_a_ratio_that_corruption_cannot_reach_is_not_testable():
 def test_a_verifier_that_thresholds_the_attacks_loss_tests_nothing():
     (flips,) = (each for each in stated("table04") if "attack flips" in each.claim)
     assert claims.finding(flips, made_up("table04").assign(victim="video"))[1] == "not testable"
+
+
+def test_figure_3_is_judged_by_the_nearer_picture():
+    (shows_source,) = stated("figure3")
+    steered = pd.DataFrame([{"condition": "targeted", "epsilon": 0.1, "pixels_from_clean": 0.2}])
+    found = [shows_source.test(steered.assign(pixels_from_target=x))[1] for x in (0.3, 0.1)]
+    assert found == ["reproduced", "not reproduced"]
