@@ -10,6 +10,7 @@ import subprocess
 import sys
 import zipfile
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -76,6 +77,7 @@ HOLDERS = {
     "tensor": lambda x: torch.full((3,), x).bfloat16(),
     "set": lambda x: {"a", "b", x},
     "cached function": lambda x: functools.cache(closing(x)),
+    "compiled function": lambda x: numba.njit(closing(x)),
     "decorated function": lambda x: torch.no_grad()(closing(x)),
     "generator": lambda x: torch.Generator().manual_seed(int(x)),
 }

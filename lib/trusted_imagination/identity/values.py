@@ -114,7 +114,8 @@ class _Reader:
             return ["method", *self.all([value.__func__, value.__self__])]
         if isinstance(value, property):
             return ["property", *self.all([value.fget, value.fset])]
-        if isinstance(value, staticmethod | classmethod) or hasattr(kind, "cache_clear"):
+        cached = hasattr(kind, "cache_clear") or hasattr(kind, "recompile")  # functools, numba
+        if cached or isinstance(value, staticmethod | classmethod):
             return [kind.__name__, self.read(value.__wrapped__)]
         if isinstance(value, weakref.ref):
             return ["reference", self.read(value())]
