@@ -273,7 +273,8 @@ stages:
     cmd: ${run} notebooks/table02_wiring.ipynb
     deps: [notebooks/table02_wiring.ipynb, artifacts/dependence, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [confidence, victims]
     outs: [results/table02.csv: *git]
     meta: {part: Setting}
@@ -289,7 +290,8 @@ stages:
     cmd: ${run} notebooks/table03_steering.ipynb
     deps: [notebooks/table03_steering.ipynb, artifacts/targeted, artifacts/steering, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [confidence, probes.victims, victims]
     outs: [results/table03.csv: *git, results/verdicts/table03.csv: *git]
     meta: {part: Corruption and steering}
@@ -306,7 +308,8 @@ stages:
     deps: [notebooks/table04_corruption.ipynb, artifacts/corruption, artifacts/steering,
            artifacts/targeted, artifacts/matched,
            data/paper.csv, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [confidence, probes.victims, victims]
     outs: [results/table04.csv: *git, results/table04_verifiers.csv: *git,
            results/table04_controls.csv: *git, results/table04_matched.csv: *git,
@@ -326,7 +329,8 @@ stages:
     deps: [notebooks/table05_channels.ipynb, artifacts/corruption, artifacts/matched,
            data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [confidence, probes.victims, victims]
     outs: [results/table05.csv: *git, results/table05_controls.csv: *git,
            results/table05_matched.csv: *git, results/verdicts/table05.csv: *git]
@@ -335,7 +339,8 @@ stages:
     cmd: ${run} notebooks/section58_universal.ipynb
     deps: [notebooks/section58_universal.ipynb, artifacts/universal.csv.gz, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [confidence, victims.reactive]
     outs: [results/section58.csv: *git, results/verdicts/section58.csv: *git]
     meta: {part: Corruption and steering}
@@ -344,7 +349,8 @@ stages:
     deps: [notebooks/table06_detection.ipynb, artifacts/corruption, artifacts/matched,
            artifacts/held_out, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [confidence, detector.false_positive_rate, probes.victims, victims]
     outs: [results/table06.csv: *git, results/table06_controls.csv: *git,
            results/table06_matched.csv: *git, results/table06_held_out.csv: *git,
@@ -357,7 +363,8 @@ stages:
     deps: [notebooks/table07_adaptive.ipynb, artifacts/adaptive, artifacts/held_out,
            artifacts/informed, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [confidence, detector.false_positive_rate, informed.victims, probes.victims, victims]
     outs: [results/table07.csv: *git, results/table07_alarms.csv: *git,
            results/table07_held_out.csv: *git, results/table07_roc.csv: *git,
@@ -367,7 +374,8 @@ stages:
     cmd: ${run} notebooks/section6_manifold.ipynb
     deps: [notebooks/section6_manifold.ipynb, artifacts/corruption, artifacts/targeted,
            artifacts/adaptive, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [confidence, probes.victims, victims]
     outs: [results/section6.csv: *git, results/verdicts/section6.csv: *git]
     meta: {part: Detection}
@@ -386,7 +394,8 @@ stages:
     cmd: ${run} notebooks/section8_semantic_verifier.ipynb
     deps: [notebooks/section8_semantic_verifier.ipynb, artifacts/semantic.csv, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [confidence, victims.reactive]
     outs: [results/section8_semantic.csv: *git, results/verdicts/section8_semantic.csv: *git]
     meta: {part: Detection}
@@ -467,7 +476,8 @@ stages:
     cmd: ${run} notebooks/attack_convergence.ipynb
     deps: [notebooks/attack_convergence.ipynb, artifacts/convergence,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [attack.steps, confidence, probes.victims, victims]
     outs: [results/convergence.csv: *git, results/plots/convergence.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
@@ -497,7 +507,8 @@ stages:
     deps: [notebooks/extension3_soundness.ipynb, artifacts/convergence, artifacts/corruption,
            artifacts/soundness, artifacts/steering, artifacts/targeted,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
-           lib/trusted_imagination/pipeline/artifacts.py]
+           lib/trusted_imagination/pipeline/artifacts.py,
+           lib/trusted_imagination/defences.py]
     params: [attack.steps, confidence, victims]
     outs: [results/soundness.csv: *git, results/soundness_variants.csv: *git,
            results/soundness_answer.csv: *git]
