@@ -515,7 +515,8 @@ stages:
     meta: {part: "Extensions, beyond the paper"}
   claims:
     cmd: ${run} notebooks/claims.ipynb
-    deps: [notebooks/claims.ipynb, results/verdicts/table03.csv, results/verdicts/table04.csv,
+    deps: [notebooks/claims.ipynb, results/verdicts/table03.csv, results/verdicts/figure3.csv,
+           results/verdicts/table04.csv,
            results/verdicts/table05.csv, results/verdicts/section58.csv,
            results/verdicts/table06.csv, results/verdicts/table07.csv,
            results/verdicts/section6.csv, results/verdicts/section8_gate.csv,

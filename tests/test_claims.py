@@ -249,3 +249,9 @@ def test_every_number_of_the_scorecard_is_in_the_table_that_it_links_to():
         assert not missing(each.reason, " ".join(map(read, beside[each.table]))), each.claim
         assert (each.verdict == VOID) == bool(each.reason), each.claim
         assert each.precondition or not each.reason, each.claim
+
+
+def test_the_scorecard_holds_every_notebooks_verdicts():
+    judged = [tables.load_table(path) for path in ROOT.glob("results/verdicts/*.csv")]
+    scorecard = tables.load_table(ROOT / "results/claims.csv")
+    assert sorted(scorecard.claim) == sorted(pd.concat(judged).claim)
