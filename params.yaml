@@ -108,7 +108,7 @@ held_out:                     # every reading of the detector, on probes from st
   penalties: [0.5, 2, 8]      # Table 7's λ, at `adaptive.epsilon`; its 0 is the plain attack
 
 informed:                     # on those probes, attackers who penalise our two readings
-  victims: [reactive]         # ours
+  victims: [reactive, planner]  # ours
   penalties: [8]              # Table 7's largest λ, at which its criterion is judged
 
 steering:
