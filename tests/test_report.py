@@ -85,6 +85,13 @@ def test_an_auc_over_tasks_is_never_narrower_or_certain():
     assert stats.auc(clean, clean + 9, tasks=TASKS) == pytest.approx((1, *stats.wilson(100, 100)))
 
 
+def test_a_nearly_perfect_auc_is_no_surer_than_a_perfect_one():
+    low, high = np.arange(100), np.arange(100) + 98.5
+    assert stats.auc(low, high).value == pytest.approx(0.9999)
+    assert stats.auc(low, high).low == stats.auc(low, high + 1).low
+    assert stats.auc(high, low).high == pytest.approx(stats.wilson(0, 100)[1])
+
+
 def test_pooled_episodes_keep_the_spread_of_their_tasks():
     scenes = pd.DataFrame(PROVENANCE | {"task": TASKS, "start": np.arange(100) % 10})
     scenes = scenes.assign(epsilon=0.0, success=True, condition="clean")

@@ -158,6 +158,9 @@ def auc(
     value, least, most = resampled(np.arange(len(wins)), confidence)
     if least >= most:  # an AUC of N pairs varies no more than a share of N (Birnbaum and Klose)
         least, most = wilson(value * len(wins), len(wins), confidence)
+    # Nor is a nearly perfect separation surer than a perfect one.
+    surest, _ = wilson(len(wins), len(wins), confidence)
+    least, most = np.minimum(least, surest), np.maximum(most, 1 - surest)
     names, task = np.unique(np.asarray([] if tasks is None else tasks), return_inverse=True)
     if FEWEST_TASKS <= (count := len(names)) < len(wins):
         # Percentiles of few units are too narrow, so they are expanded (Hesterberg, 2014).
