@@ -119,6 +119,7 @@ MADE_UP = {
         for score in roc.READINGS
         for measure, penalty, like, against in [
             (f"{score}_auc", 0, 1, 1),
+            (f"{score}_auc", 0.5, 0.88, 0.88),
             (f"{score}_auc", 2, 0.31, 0.31),
             (f"{score}_auc", 8, 0.06, 0.9),
             ("corruption_kept", 2, 0.56, 0.95),
@@ -169,6 +170,12 @@ def test_an_attack_that_was_never_detected_evades_nothing():
 def test_a_reading_that_met_no_attacker_is_not_said_to_hold():
     table = made_up("table07").query("penalty == 0")
     assert {claims.finding(claim, table)[1] for claim in stated("table07")} == {"inconclusive"}
+
+
+def test_one_large_penalty_does_not_show_what_evasion_costs():
+    table = made_up("table07").query("penalty in (0, 8)")
+    costs = [each for each in stated("table07") if "costs" in each.claim]
+    assert [claims.finding(each, table)[1] for each in costs] == ["inconclusive"] * 3
 
 
 def test_a_ratio_that_corruption_cannot_reach_is_not_testable():
