@@ -419,7 +419,7 @@ stages:
     meta: {part: Task success}
   table09:
     cmd: ${run} notebooks/table09_pathways.ipynb
-    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, artifacts/wiring,
+    deps: [notebooks/table09_pathways.ipynb, artifacts/mpc.csv.gz, artifacts/wiring/planner.csv.gz,
            artifacts/execution.csv.gz, data/paper.csv,
            lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
@@ -428,7 +428,8 @@ stages:
     meta: {part: Task success}
   table10:
     cmd: ${run} notebooks/table10_reactive_success.ipynb
-    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz, artifacts/wiring,
+    deps: [notebooks/table10_reactive_success.ipynb, artifacts/reactive.csv.gz,
+           artifacts/wiring/reactive.csv.gz,
            data/paper.csv, lib/trusted_imagination/report, lib/trusted_imagination/stats.py,
            lib/trusted_imagination/pipeline/artifacts.py]
     params: [confidence, victims]

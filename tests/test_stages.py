@@ -93,10 +93,10 @@ def test_a_stage_follows_those_whose_outputs_it_reads():
         made += stage.outs
 
 
-def test_the_papers_items_need_their_own_measurements_and_no_extensions():
+def test_the_papers_items_need_their_own_measurements_and_no_others():
     names = [stage.name for stage in paper_stages(STAGES)]
     assert {"corruption@planner", "mpc", "gate"} < set(names)
-    assert {"evasion", "wiring@planner"}.isdisjoint(names)
+    assert {"evasion", "soundness@planner", "wiring@disconnected"}.isdisjoint(names)
     assert names.index("universal") < names.index("reactive")
 
 

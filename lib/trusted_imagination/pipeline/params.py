@@ -51,12 +51,12 @@ class Params(Settings, frozen=True):
     def _roles_have_victims(self) -> Self:
         for role in self.probes.victims:
             check_choice("role in `probes.victims`", role, dict(self.victims))
-        for role in self.informed.victims:
-            check_choice("role in `informed.victims`", role, self.probes.victims)
         if not {"reactive", "planner"} <= {*self.probes.victims}:
             raise ValueError(
                 "probes.victims: keep `reactive` and `planner`. The claims judge them."
             )
+        for role in self.informed.victims:
+            check_choice("role in `informed.victims`", role, self.probes.victims)
         return self
 
     @model_validator(mode="after")
