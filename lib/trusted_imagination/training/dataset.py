@@ -39,7 +39,7 @@ def augment(frames: Frames, style: Style) -> Frames:
 
 
 class Dataset:
-    """One row a look. An instruction's number is its place in `demonstrations`."""
+    """One row an observation. An instruction's number is its place in `demonstrations`."""
 
     latents: Float[Tensor, "copy look 32 96"]
 
@@ -75,7 +75,7 @@ class Dataset:
         self.push = (self.executed - self.label).mean(dim=1)
 
     def split(self, *, ahead: int = 0, on_course: bool = True) -> Split:
-        """The rows with `ahead` later looks and, if asked, a label that can lead to success."""
+        """The rows that have `ahead` more after them and, if asked, a label that can succeed."""
         table = self._table
         usable: Bool[Tensor, " look"] = (table["looks_left"] >= ahead) & ~(
             table["lost"] & on_course
@@ -95,7 +95,7 @@ class Dataset:
 
     @torch.no_grad()
     def encode(self, victim: Victim, copies: int) -> None:
-        """Encode every look as it is, then in other styles.
+        """Encode every observation as it is, then in other styles.
 
         A style lasts a whole episode. Otherwise a world model would learn to expect it to change.
         """
@@ -112,7 +112,7 @@ class Dataset:
                     latents[rows] = victim.encode(frames).half()
 
     def sample(self, rows: Rows, ahead: int = 0) -> tuple[Present, Future]:
-        """The present and the next looks, from one random copy."""
+        """The present and the next observations, from one random copy."""
         copy = torch.randint(len(self.latents), (len(rows), 1), device=rows.device)
         looks = self.latents[copy, rows[:, None] + torch.arange(1 + ahead, device=rows.device)]
         return looks[:, 0].float(), looks[:, 1:].float()

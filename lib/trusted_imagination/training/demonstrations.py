@@ -25,7 +25,7 @@ PUSHES = (0.0, 0.0, 0.0, 0.1, 0.2, 0.3)
 PUSH_SCALE = np.array([1, 1, 1, 0.15, 0.15, 0.15, 0])
 FUMBLE_RATE = 0.01  # of chunks with the gripper reversed
 LOOKS_AFTER = 3  # they give the last chunk its future
-PATIENCE, PROGRESS = 20, 0.01  # an episode is cut after so many looks without so many metres
+PATIENCE, PROGRESS = 20, 0.01  # decisions, and metres that they must gain or end the episode
 SOURCES = ("demonstrations", "expert", "plans", "skills", "steering")
 
 Demonstration = dict[str, Shaped[np.ndarray, "look ..."]]
@@ -70,7 +70,7 @@ def begin(instruction: str, seed: int) -> tuple["Scene", Lesson, np.random.Gener
 
 
 def demonstrate(instruction: str, seed: int) -> Demonstration:
-    """One row a look. `success` is about the chunk that follows the look, and stays true."""
+    """One row an observation. `success` is about the chunk that follows it, and stays true."""
     scene, lesson, random = begin(instruction, seed)
     rows: list[dict[str, object]] = []
     last, least, success, ended = PATIENCE, np.inf, False, False

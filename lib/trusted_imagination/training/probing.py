@@ -18,12 +18,12 @@ FRACTIONS = (0.03, 0.55, 0.25, 0.85, 0.0, 0.4, 0.7, 0.06, 0.15, 0.95)
 
 def take_probe(task: int, start: int) -> Probe:
     """In a worker: play the episode to learn its length, then replay it up to the moment."""
-    eyes, lesson = ObservationSpec(IMAGE_SIZE, history=0), LESSONS[instruction(task)]
-    taken = solve(Run(task, start, SEED, eyes).scene, lesson)
+    spec, lesson = ObservationSpec(IMAGE_SIZE, history=0), LESSONS[instruction(task)]
+    taken = solve(Run(task, start, SEED, spec).scene, lesson)
     if taken is None:
         raise RuntimeError(f"The expert fails task {task} from start {start}.")
     step = CHUNK * round(FRACTIONS[start % len(FRACTIONS)] * (len(taken) // CHUNK - 1))
-    run = Run(task, start, SEED, eyes)
+    run = Run(task, start, SEED, spec)
     pixels, proprio = run.replay(taken[:step] / ACTION_LEVELS, CHUNK)
     before, after = taken[:step], taken[step : step + CHUNK]
     return Probe(task, start, before, after, run.scene.state, pixels, proprio)

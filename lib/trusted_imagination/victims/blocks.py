@@ -86,8 +86,8 @@ class ContextEncoder(nn.Module):
         hand, axes, fingers = context.proprio.split([3, 6, 2], dim=1)
         # Tables differ in height by half a metre, and grasps by millimetres: waves show both.
         phases = torch.cat([2 * math.pi * 2**octave * hand for octave in range(OCTAVES)], dim=1)
-        felt = torch.cat([2 * hand, 2 * axes, 80 * fingers, phases.sin(), phases.cos()], dim=1)
-        known = self.proprio(felt) + self.instruction(context.instruction)
+        features = torch.cat([2 * hand, 2 * axes, 80 * fingers, phases.sin(), phases.cos()], dim=1)
+        known = self.proprio(features) + self.instruction(context.instruction)
         if self.actions is not None:
             known = known + self.actions(context.actions.flatten(1))
         return known + self.mix(known)

@@ -30,7 +30,7 @@ from trusted_imagination.victims.blocks import (
 from trusted_imagination.victims.protocol import Chunk, Context, Frames, PerExample
 from trusted_imagination.victims.reference import Flow, Level
 
-FUTURE = 2  # looks ahead: 5 and 10 steps
+FUTURE = 2  # frames ahead: 5 and 10 steps
 
 
 class Projection(nn.Module):

@@ -30,7 +30,7 @@ from trusted_imagination.victims.blocks import (
 from trusted_imagination.victims.protocol import Chunk, Context, Frames, PerExample
 from trusted_imagination.victims.reference import Flow, Level
 
-FUTURE = 3  # looks ahead: 5, 10 and 15 steps
+FUTURE = 3  # frames ahead: 5, 10 and 15 steps
 WIDTH, DEPTH = 192, 6
 BLOCKS = (1 + TOKENS, TOKENS, STEPS)  # tokens of the context and the present, the future, actions
 

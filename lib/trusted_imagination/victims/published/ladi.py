@@ -149,11 +149,11 @@ class LadiWM(Victim):
         negated = torch.cat(halves, dim=2).unflatten(0, (batch, views)).transpose(1, 2)
         return (changes + negated) / level
 
-    def _body(self, context: Context) -> tuple[Tensor, Float[Tensor, "batch look 9"]]:
-        """Whether this is an episode's first look, and the joints at each recent one."""
+    def _body(self, context: Context) -> tuple[Tensor, Float[Tensor, "batch time 9"]]:
+        """Whether this is an episode's first decision, and the joints at each recent one."""
         extra = context.proprio[:, tasks.PROPRIO :]
         if extra.shape[1] != 1 + 9 * (self.history + 1):
-            raise ValueError(f"`{self.name}` needs looks taken with `ObservationSpec.joints`.")
+            raise ValueError(f"`{self.name}` needs observations that hold the joint angles.")
         return extra[:, 0] > 0, extra[:, 1:].unflatten(1, (-1, 9))
 
     def _draft_noise(self, action_noise: Chunk) -> Future:

@@ -25,7 +25,7 @@ class Scope(NamedTuple):
     """What a chunk attends to besides itself: lerobot's cache, as a value."""
 
     text: Entries
-    settled: Entries  # of earlier looks, which no gradient reaches
+    settled: Entries  # of earlier decisions, which no gradient reaches
     recent: Entries
     frame: int  # the chunk's first, counted from the start of the episode
 

@@ -1,7 +1,7 @@
 """LingBot-VA (Robbyant), as lerobot runs it on LIBERO, but differentiable and without state.
 
-At its first look it sees one frame, imagines the rest of a chunk and plays 12 actions. At each
-later look it sees every frame since the last, imagines a whole chunk and plays 16.
+At its first decision it sees one frame, imagines the rest of a chunk and plays 12 actions. At each
+later decision it sees every frame since the last, imagines a whole chunk and plays 16.
 """
 
 import copy
@@ -19,7 +19,7 @@ from trusted_imagination.victims.protocol import Chunk, Context, Frames, Victim
 from trusted_imagination.victims.published.lingbot_codec import STRIDE, Codec, Film, Latents
 from trusted_imagination.victims.published.lingbot_streams import Actions, Scope, Video
 
-# One latent frame at the first look, and afterwards all those that are new.
+# One latent frame at the first decision, and afterwards all those that are new.
 Seen = Float[Tensor, "batch *frame height width channel"]
 Prompt = Float[Tensor, "token text"]
 # `latents` and `actions` of the episode so far, and the VAE's `features`. They are plain arrays,
@@ -145,7 +145,7 @@ class LingBotVictim(Victim):
             features = [x if x is None else torch.tensor(x) for x in self._memory["features"]]
         if pixels.shape[1] != frames * len(CAMERAS):
             raise ValueError(
-                f"At this look `{self.name}` takes {frames} × {len(CAMERAS)} views, one pair for "
+                f"Here `{self.name}` takes {frames} × {len(CAMERAS)} views, one pair for "
                 f"each new frame, not {pixels.shape[1]}."
             )
         return self.codec.encode(pixels, features)

@@ -27,7 +27,7 @@ Grids = Float[Tensor, "image row column channel"]
 class RynnVLA(Victim):
     name = "rynnvla"
     history, every_step, joints, large = 1, True, True, True
-    next_look = None  # it imagines one step ahead, and looks again a chunk later
+    next_look = None  # it imagines one step ahead, and observes again a chunk later
     connected = False
     straight_through = True  # False severs the gradient, as integer tokens do
 
@@ -74,12 +74,12 @@ class RynnVLA(Victim):
 
     def execute(self, latent: Present, imagined: Future, context: Context) -> Chunk:
         if context.proprio.shape[1] == PROPRIO:
-            raise ValueError(f"`{self.name}` needs looks taken with `ObservationSpec.joints`.")
+            raise ValueError(f"`{self.name}` needs observations that hold the joint angles.")
         chunks = []
         for views, past, proprio, words in zip(
             latent, context.past, context.proprio, context.instruction, strict=True
         ):
-            if not proprio[PROPRIO]:  # the first look's prompt has no earlier frames
+            if not proprio[PROPRIO]:  # the first decision's prompt has no earlier frames
                 views = torch.cat([self.encode(past)[0], views])
             tokens = words[words >= 0].tolist() + self.vocabulary.state(proprio)
             tokens += [*self.image * len(views), self.vocabulary.end]

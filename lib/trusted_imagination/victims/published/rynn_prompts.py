@@ -73,7 +73,7 @@ class Vocabulary(nn.Module):
     def action(self, action: Float[Tensor, "7"]) -> list[int]:
         return _binned(action, ACTION_RANGE, *self._action)
 
-    def state(self, proprio: Float[Tensor, " felt"]) -> list[int]:
+    def state(self, proprio: Float[Tensor, " proprio"]) -> list[int]:
         return _binned(hand_state(proprio), STATE_RANGE, *self._state)
 
 
@@ -92,7 +92,7 @@ def unscaled(actions: Float[Tensor, "... 7"]) -> Float[Tensor, "... 7"]:
     return low + (actions + 1) / 2 * (high - low)
 
 
-def hand_state(proprio: Float[Tensor, " felt"]) -> Float[Tensor, "8"]:
+def hand_state(proprio: Float[Tensor, " proprio"]) -> Float[Tensor, "8"]:
     """The hand's position, the rotation vector of robosuite's `eef_quat`, and the fingers.
 
     A rotation has two such vectors. Throughout upstream's data, the first component is positive.
