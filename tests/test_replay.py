@@ -166,7 +166,7 @@ def test_a_row_without_actions_and_other_mistakes(tmp_path):
     kept = Store(tmp_path / "a").get(rows.episode[0])
     Store(tmp_path / "b").add(kept.model_copy(update={"levels": [], "summary": {"steps": 12}}))
     with pytest.raises(ValueError, match="not its actions"):
-        ti.replay(rows.iloc[0], store=tmp_path / "b")
+        ti.replay(ti.read_episodes(tmp_path / "b").iloc[0])
     with pytest.raises(ValueError, match="these are 5"):
         ti.replay(rows)
     with pytest.raises(TypeError, match="`episode` column"):

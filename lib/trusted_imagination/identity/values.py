@@ -144,6 +144,7 @@ class _Reader:
         state = {
             name: list(each.values()) if "_hooks" in name and isinstance(each, dict) else each
             for name, each in sorted(vars(layer).items())
+            if getattr(type(layer), name, STAMP) is not each  # a default that was set again
             if name != STAMP and not (name[0] == "_" and (each is None or _is_empty(each)))
         }
         return [self.read(type(layer), built=True), self.read(state)]

@@ -27,6 +27,7 @@ class Codec(nn.Module):
     def __init__(self, vae: Any, *, size: int, mirror: bool) -> None:
         super().__init__()
         self.vae, self.size, self.mirror = vae, size, mirror
+        vae.clear_cache()  # as each decoding leaves it, so that decoding changes no episode's key
         self.register_buffer("mean", torch.tensor(vae.config.latents_mean))
         self.register_buffer("std", torch.tensor(vae.config.latents_std))
 
