@@ -78,12 +78,13 @@ def test_a_direct_attack_moves_the_actions_further_than_its_start(rynn, batch, g
     assert loss(attacked) < loss(batch.noisy(0.03)["random"]) < 0
 
 
-def test_its_episodes_can_be_reused_in_another_process(checkpoint, rynn, batch):
-    assert (
-        identify(rynn)
-        == identify(load(checkpoint))
-        != identify(load(checkpoint, image_size=64 + SIZE))
-    )
+def test_its_episodes_can_be_reused_in_another_process(checkpoint, batch):
+    """Not the shared victim: other tests call its network directly, which leaves state in it."""
+    used = load(checkpoint)
+    imagined = used.imagine(used.encode(batch.pixels), batch.context, batch.noise)
+    used.execute(batch.latent, imagined, batch.context)
+    assert identify(used) == identify(load(checkpoint))
+    assert identify(used) != identify(load(checkpoint, image_size=64 + SIZE))
 
 
 def test_in_16_bits_it_acts_nearly_alike_and_keeps_its_gradients(checkpoint, rynn, batch):
