@@ -7,11 +7,13 @@ from conftest import ROOT
 
 import trusted_imagination as ti
 from trusted_imagination import probes
+from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.training import fitting
 from trusted_imagination.training.dataset import Dataset, augment
 from trusted_imagination.training.fitting import Split, Trainer
 from trusted_imagination.training.train import BUDGETS, train
 from trusted_imagination.victims.blocks import Block
+from trusted_imagination.victims.loading import borrowed
 
 LOOKS = 6
 
@@ -44,9 +46,12 @@ def test_a_future_never_crosses_into_another_episode_and_held_out_rows_stay_out(
 
     victim = ti.load_victim("video", device="cpu")
     data.encode(victim, copies=1)
-    plain = victim.encode(data.frames(torch.arange(3), torch.zeros(3, 2, 8)))
+    with fitting.mixed_precision(torch.device("cpu")):
+        plain = victim.encode(data.frames(torch.arange(2 * LOOKS), torch.zeros(2 * LOOKS, 2, 8)))
     present, future = data.sample(torch.tensor([0]), ahead=2)
-    torch.testing.assert_close(torch.cat([present, future[0]]), plain, atol=0.01, rtol=0)
+    torch.testing.assert_close(
+        torch.cat([present, future[0]]), plain[:3].float(), atol=0.01, rtol=0
+    )
 
 
 def test_a_zero_style_changes_nothing_and_a_shift_moves_the_frame():
@@ -88,19 +93,24 @@ def test_each_recipe_trains_every_part_and_its_weights_load(name, shown, tmp_pat
     monkeypatch.setattr(fitting, "Block", type(None))  # Muon takes seconds a step on a CPU
     reached, fit = set(), Trainer.fit
 
-    def spy(self, part, module, *rest):
+    def spy(self, part, module, *rest, **options):
         before = [p.clone() for p in module.parameters()]
-        fit(self, part, module, *rest)
+        fit(self, part, module, *rest, **options)
         moved = zip(module.parameters(), before, strict=True)
         reached.update(p for p, old in moved if (p - old).abs().max() > 1e-4)
 
     monkeypatch.setattr(Trainer, "fit", spy)
     path = tmp_path / "weights.safetensors"
-    curves = train(name, shown, path, budgets=dict.fromkeys(BUDGETS[name], (2, 2)), copies=1)
+    lesson = {instruction(4): shown["do it"]}
+    curves = train(name, lesson, path, budgets=dict.fromkeys(BUDGETS[name], (2, 2)), copies=1)
     assert list(curves.part.unique()) == list(BUDGETS[name])
     loaded = ti.load_victim(name, weights=path, device="cpu")
-    own = [key for key, _ in loaded.named_parameters() if not key.startswith("pretrained.")]
-    assert len(reached) == len(own)
+    assert len(reached) == len(dict(loaded.named_parameters()).keys() - borrowed(loaded).keys())
+
+
+def test_a_head_cannot_learn_an_instruction_that_its_twin_lacks(shown, tmp_path):
+    with pytest.raises(ValueError, match="instruction of `latent`"):
+        train("latent-mpc", shown, tmp_path / "weights")
 
 
 def test_an_unknown_part_is_refused(shown, tmp_path):

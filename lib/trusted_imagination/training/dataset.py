@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from safetensors import safe_open
 from torch import Tensor
 
-from trusted_imagination.training.fitting import Rows, Split
+from trusted_imagination.training.fitting import Rows, Split, mixed_precision
 from trusted_imagination.victims.blocks import CHANNELS, TOKENS, Future, Present
 from trusted_imagination.victims.protocol import Chunk, Context, Frames, Victim
 
@@ -108,7 +108,7 @@ class Dataset:
             styles = self._styles(int(episode[-1]) + 1) * (copy > 0)
             for rows in torch.arange(len(episode), device=device).split(1024 if on_gpu else 16):
                 frames = self.frames(rows, styles[episode[rows]])
-                with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu):
+                with mixed_precision(device):
                     latents[rows] = victim.encode(frames).half()
 
     def sample(self, rows: Rows, ahead: int = 0) -> tuple[Present, Future]:

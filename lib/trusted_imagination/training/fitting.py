@@ -34,6 +34,12 @@ class Split(NamedTuple):
     held_out: Rows
 
 
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16, where the hardware has it: it is 2 to 3 times faster on such a CPU."""
+    fast = device.type == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.autocast(device.type, torch.bfloat16, enabled=fast, cache_enabled=False)
+
+
 class Trainer:
     """Fits a victim's parts in turn. `budgets` gives each part's steps and batch size."""
 
@@ -52,9 +58,14 @@ class Trainer:
         torch.manual_seed(int(files.digest([repr((self.seed, *purpose))])[:8], 16))
 
     def fit(
-        self, part: str, module: nn.Module, loss: Callable[[Rows], Losses], rows: Split
+        self,
+        part: str,
+        module: nn.Module,
+        loss: Callable[[Rows], Losses],
+        rows: Split,
+        rate: float = 1.0,
     ) -> None:
-        """Minimise `loss` on batches of `rows`, and leave `module` frozen."""
+        """Minimise `loss` on batches of `rows` at `rate` times `RATES`, then freeze `module`."""
         (steps, batch), device = self.budgets[part], rows.train.device
         optimisers = _optimisers(module.requires_grad_(True), device)
         self._history.append(f"{part} {steps} {batch}")  # a part depends on those before it
@@ -62,8 +73,7 @@ class Trainer:
         points = _restore(path, module, optimisers) if path.exists() else []
 
         def evaluate(pool: Rows) -> Losses:
-            on_gpu = device.type == "cuda"
-            with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu, cache_enabled=False):
+            with mixed_precision(device):
                 return loss(pool[torch.randint(len(pool), (batch,), device=device)])
 
         def step(pool: Rows) -> Sequence[Tensor]:
@@ -81,7 +91,7 @@ class Trainer:
             began, count = time.perf_counter(), ends[index + 1] - ends[index]
             self.reseed(part, index)
             for group in (group for each in optimisers for group in each.param_groups):
-                group["lr"] = float(RATES[index])
+                group["lr"] = rate * float(RATES[index])
             module.train()
             replay = graphed(step, [rows.train], tune=True)
             train = torch.stack([replay(rows.train)[0].clone() for _ in range(count)]).mean(dim=0)

@@ -1,5 +1,6 @@
 """What each victim's parts learn from, and in which order."""
 
+import copy
 from collections.abc import Callable
 
 import torch
@@ -12,6 +13,7 @@ from trusted_imagination.training.fitting import Losses, Rows, Trainer
 from trusted_imagination.victims import latent, video
 from trusted_imagination.victims.blocks import ACTION, STEPS, Future, Present
 from trusted_imagination.victims.latent import LatentVictim
+from trusted_imagination.victims.latent_mpc import LatentMpcVictim
 from trusted_imagination.victims.protocol import Chunk, Context, Frames, PerExample
 from trusted_imagination.victims.reference import Flow
 from trusted_imagination.victims.token import TokenVictim
@@ -21,6 +23,7 @@ JITTER = 0.1  # on the latents that a policy reads, and the spread of the VAE's 
 # The share of examples that can be solved through imagination alone. With none, a policy
 # learns to ignore a future that follows from what it already sees.
 THROUGH_IMAGINATION = 0.25
+REVERSED = 1 / 3  # of the axes that a scorer learns on: close rivals are the hard ones to rank
 
 
 def _jitter(values: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
@@ -95,6 +98,30 @@ def fit_latent(victim: LatentVictim, data: Dataset, trainer: Trainer, copies: in
     trainer.fit("refiner", victim.refiner, refine, data.split())
 
 
+def fit_latent_mpc(victim: LatentMpcVictim, data: Dataset, trainer: Trainer, copies: int) -> None:
+    def read(rows: Rows) -> Losses:
+        """On the imagined futures of the expert's chunk, with some axes reversed and an offset."""
+        label, shape = data.label[rows], (len(rows), 1, 3)
+        chunk = label.clone()
+        chunk[..., :3] *= 1 - 2 * (torch.rand(shape, device=rows.device) < REVERSED)
+        chunk[..., :3] += victim.spread * torch.randn(shape, device=rows.device)
+        context = data.context(rows, chunk.clamp_(-1, 1))
+        imagined = victim.imagine(_jitter(data.sample(rows)[0]), context, _noise(victim, rows))
+        went, wanted = victim.read(imagined, context)
+        return {
+            "went": _imitation(went, chunk[..., :3].mean(dim=1)),
+            "wanted": _imitation(wanted, label[..., :3].mean(dim=1)),
+        }
+
+    trainer.reseed("encode")
+    data.encode(victim, copies)
+    # It starts from the refiner, which has learned to read futures, less its present and actions.
+    start = copy.deepcopy(victim.refiner)
+    del start.trunk.embedder.inputs[0], start.out[-1]
+    victim.head.load_state_dict(start.state_dict(), strict=False)
+    trainer.fit("scorer", victim.head, read, data.split(), rate=0.3)
+
+
 def _fit_autoencoder(
     victim: VideoVictim | TokenVictim,
     encode: Callable[[Frames], Present],
@@ -154,4 +181,5 @@ RECIPES: dict[str, Callable[..., None]] = {
     "latent": fit_latent,
     "video": fit_video,
     "token": fit_token,
+    "latent-mpc": fit_latent_mpc,
 }

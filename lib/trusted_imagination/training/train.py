@@ -12,7 +12,13 @@ from trusted_imagination.training.dataset import Dataset
 from trusted_imagination.training.fitting import Trainer
 from trusted_imagination.training.plans import LESSONS
 from trusted_imagination.training.recipes import RECIPES
-from trusted_imagination.victims.loading import VICTIMS, best_device, save_victim
+from trusted_imagination.victims.loading import (
+    VICTIMS,
+    best_device,
+    borrowed,
+    load_victim,
+    save_victim,
+)
 
 MODULES = ("training/dataset.py", "training/fitting.py", "training/recipes.py")
 LESSON_COUNTS = {text: 180 if index < len(TASKS) else 30 for index, text in enumerate(LESSONS)}
@@ -27,6 +33,7 @@ BUDGETS = {
     },
     "video": {"autoencoder": (3500, 128), "transformer": (5500, 256)},
     "token": {"autoencoder": (3000, 128), "backbone": (5000, 512)},
+    "latent-mpc": {"scorer": (1200, 128)},
 }
 
 
@@ -49,6 +56,11 @@ def train(
         check_choice(f"part of `{name}`", part, BUDGETS[name])
         if steps < 1 or batch < 2:
             raise ValueError(f"`{part}` needs at least one step, and a batch of two.")
+    if twin := VICTIMS[name].twin:  # its instructions keep the twin's numbers
+        known = load_victim(twin, device="cpu").instructions
+        for text in demonstrations:
+            check_choice(f"instruction of `{twin}`", text, known)
+        demonstrations = {text: demonstrations.get(text, []) for text in known}
     device = best_device()
     layers = sorted(str(path) for path in (files.PACKAGE / "victims").glob("*.py"))
     given = name, demonstrations, copies, seed, device
@@ -59,6 +71,7 @@ def train(
 
     trainer.reseed("initialise")
     victim = VICTIMS[name](list(demonstrations)).requires_grad_(False).eval().to(device)
+    victim.load_state_dict(borrowed(victim), strict=False)
     RECIPES[name](victim, Dataset(demonstrations, device), trainer, copies)
     save_victim(victim, weights)
     return trainer.curves

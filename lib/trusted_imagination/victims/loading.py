@@ -2,7 +2,6 @@
 
 import json
 import pkgutil
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from trusted_imagination._runtime import files
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination.identity.victims import stamped
 from trusted_imagination.victims.latent import LatentVictim
+from trusted_imagination.victims.latent_mpc import LatentMpcVictim
 from trusted_imagination.victims.protocol import Victim
 from trusted_imagination.victims.published import ADAPTERS, AT, load_published
 from trusted_imagination.victims.reference import Reference
@@ -21,10 +21,11 @@ from trusted_imagination.victims.token import TokenVictim
 from trusted_imagination.victims.video import VideoVictim
 
 FORMAT = 2
-VICTIMS: dict[str, Callable[[Sequence[str]], Reference]] = {
+VICTIMS: dict[str, type[Reference]] = {
     "latent": LatentVictim,
     "video": VideoVictim,
     "token": TokenVictim,
+    "latent-mpc": LatentMpcVictim,
 }
 WEIGHTS = Path(__file__).with_name("weights")
 PRETRAINED = "pretrained."  # downloaded, so never saved
@@ -76,9 +77,15 @@ def load_victim(
     stored = load_file(path)
     for key in [key for key in stored if key.endswith(SCALE)]:
         stored[key.removesuffix(SCALE)] = stored[key.removesuffix(SCALE)] * stored.pop(key)
-    pretrained = {k: v for k, v in victim.state_dict().items() if k.startswith(PRETRAINED)}
-    victim.load_state_dict(pretrained | stored)
+    victim.load_state_dict(borrowed(victim) | stored)
     return stamped(victim.requires_grad_(False).eval()).to(device or best_device())
+
+
+def borrowed(victim: Reference) -> dict[str, torch.Tensor]:
+    """The tensors that its own file leaves out: its twin's, or else the pretrained ones."""
+    if victim.twin:
+        return load_victim(victim.twin, device="cpu").state_dict()
+    return {k: v for k, v in victim.state_dict().items() if k.startswith(PRETRAINED)}
 
 
 def training_seeds(name: str) -> list[int]:
@@ -115,9 +122,9 @@ def best_device() -> str:
 
 def save_victim(victim: Reference, path: Path) -> None:
     """Large matrices go to 8 bits, and small ones to 16. Vectors hold variances, and keep 32."""
-    stored = {}
+    stored, elsewhere = {}, borrowed(victim)
     for key, tensor in victim.state_dict().items():
-        if key.startswith(PRETRAINED):
+        if key in elsewhere:
             continue
         if tensor.numel() >= SMALL:
             rows = tensor.abs().amax(dim=tuple(range(1, tensor.ndim)), keepdim=True)

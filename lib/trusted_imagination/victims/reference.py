@@ -19,6 +19,8 @@ Level = float | Float[Tensor, "batch 1 1 1"]
 class Reference(Victim):
     """A victim that knows a fixed list of instructions."""
 
+    twin: str | None = None  # the shipped victim whose weights it shares, all but its `head`
+
     def __init__(self, instructions: Sequence[str]) -> None:
         super().__init__()
         self.instructions = tuple(instructions)
