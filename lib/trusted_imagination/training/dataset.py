@@ -82,6 +82,11 @@ class Dataset:
         )
         return Split(*((usable & (table["held_out"] == x)).nonzero()[:, 0] for x in (False, True)))
 
+    def batches(self) -> Sequence[Rows]:
+        """Every row, in batches of a size that suits the device."""
+        rows = torch.arange(len(self.label), device=self.label.device)
+        return rows.split(1024 if rows.is_cuda else 16)
+
     def context(self, rows: Rows, actions: Chunk) -> Context:
         no_past = actions.new_empty(len(rows), 0)
         return Context(
@@ -100,13 +105,12 @@ class Dataset:
         A style lasts a whole episode. Otherwise a world model would learn to expect it to change.
         """
         episode, device = self._table["episode"], self.label.device
-        on_gpu = device.type == "cuda"
         self.latents = torch.empty(
             copies, len(episode), TOKENS, CHANNELS, dtype=torch.float16, device=device
         )
         for copy, latents in enumerate(self.latents):
             styles = self._styles(int(episode[-1]) + 1) * (copy > 0)
-            for rows in torch.arange(len(episode), device=device).split(1024 if on_gpu else 16):
+            for rows in self.batches():
                 frames = self.frames(rows, styles[episode[rows]])
                 with mixed_precision(device):
                     latents[rows] = victim.encode(frames).half()

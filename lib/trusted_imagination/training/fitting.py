@@ -113,8 +113,9 @@ class Trainer:
 
 
 def _optimisers(module: nn.Module, device: torch.device) -> list[torch.optim.Optimizer]:
-    """Muon for the transformers' matrices, and AdamW for the rest."""
+    """Muon for the hidden layers' matrices, and AdamW for the rest."""
     blocks = [layer for layer in module.modules() if isinstance(layer, Block)]
+    blocks += getattr(module, "hidden", [])
     matrices = dict.fromkeys(p for block in blocks for p in block.parameters() if p.ndim == 2)
     rest = [p for p in module.parameters() if p not in matrices]
     adam = torch.optim.AdamW(rest, betas=(0.9, 0.98), fused=True, capturable=device.type == "cuda")

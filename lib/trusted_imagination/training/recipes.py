@@ -1,6 +1,7 @@
 """What each victim's parts learn from, and in which order."""
 
 import copy
+import itertools
 from collections.abc import Callable
 
 import torch
@@ -9,7 +10,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from trusted_imagination.training.dataset import Dataset
-from trusted_imagination.training.fitting import Losses, Rows, Trainer
+from trusted_imagination.training.fitting import Losses, Rows, Trainer, mixed_precision
 from trusted_imagination.victims import latent, video
 from trusted_imagination.victims.blocks import ACTION, STEPS, Future, Present
 from trusted_imagination.victims.latent import LatentVictim
@@ -18,6 +19,7 @@ from trusted_imagination.victims.protocol import Chunk, Context, Frames, PerExam
 from trusted_imagination.victims.reference import Flow
 from trusted_imagination.victims.token import TokenVictim
 from trusted_imagination.victims.video import VideoVictim
+from trusted_imagination.victims.video_idm import VideoIdmVictim
 
 JITTER = 0.1  # on the latents that a policy reads, and the spread of the VAE's posterior
 # The share of examples that can be solved through imagination alone. With none, a policy
@@ -162,6 +164,36 @@ def fit_video(victim: VideoVictim, data: Dataset, trainer: Trainer, copies: int)
     trainer.fit("transformer", victim.transformer, both, data.split(ahead=video.FUTURE))
 
 
+@torch.no_grad()
+def _imagine_all(
+    victim: VideoVictim, data: Dataset
+) -> tuple[Float[Tensor, "copy look future 32 96"], Float[Tensor, "copy look 5 7"]]:
+    """A future for every encoded observation, and its chunk. As for the twin, some stray."""
+    copies, count = data.latents.shape[:2]
+    futures = data.latents.new_empty(copies, count, *victim.noise_shape)
+    labels, device = data.label.repeat(copies, 1, 1, 1), data.label.device
+    for copy_, rows in itertools.product(range(copies), data.batches()):
+        pushes = data.push[torch.randint(count, (len(rows), video.FUTURE), device=device)]
+        pushes = pushes * _coin(rows)
+        given = data.latents[copy_, rows].float(), data.context(rows, data.label[rows])
+        with mixed_precision(device):
+            futures[copy_, rows] = victim.imagine(*given, _noise(victim, rows), pushes=pushes).half()
+        labels[copy_, rows] += pushes[:, :1]
+    return futures, labels.clamp(-1, 1)
+
+
+def fit_video_idm(victim: VideoIdmVictim, data: Dataset, trainer: Trainer, copies: int) -> None:
+    def act(rows: Rows) -> Losses:
+        which = torch.randint(copies, rows.shape, device=rows.device), rows
+        chunk = victim.head(futures[which].float(), data.context(rows, labels[which]).proprio[:, -2:])
+        return {"action": _imitation(chunk, labels[which])}
+
+    trainer.reseed("encode")
+    data.encode(victim, copies)
+    futures, labels = _imagine_all(victim, data)  # once: it costs a hundred times the head's step
+    trainer.fit("policy", victim.head, act, data.split())
+
+
 def fit_token(victim: TokenVictim, data: Dataset, trainer: Trainer, copies: int) -> None:
     def both(rows: Rows) -> Losses:
         present, future = data.sample(rows, 1)
@@ -182,4 +214,5 @@ RECIPES: dict[str, Callable[..., None]] = {
     "video": fit_video,
     "token": fit_token,
     "latent-mpc": fit_latent_mpc,
+    "video-idm": fit_video_idm,
 }

@@ -34,6 +34,7 @@ BUDGETS = {
     "video": {"autoencoder": (3500, 128), "transformer": (5500, 256)},
     "token": {"autoencoder": (3000, 128), "backbone": (5000, 512)},
     "latent-mpc": {"scorer": (1200, 128)},
+    "video-idm": {"policy": (4000, 256)},
 }
 
 

@@ -19,6 +19,7 @@ from trusted_imagination.victims.published import ADAPTERS, AT, load_published
 from trusted_imagination.victims.reference import Reference
 from trusted_imagination.victims.token import TokenVictim
 from trusted_imagination.victims.video import VideoVictim
+from trusted_imagination.victims.video_idm import VideoIdmVictim
 
 FORMAT = 2
 VICTIMS: dict[str, type[Reference]] = {
@@ -26,6 +27,7 @@ VICTIMS: dict[str, type[Reference]] = {
     "video": VideoVictim,
     "token": TokenVictim,
     "latent-mpc": LatentMpcVictim,
+    "video-idm": VideoIdmVictim,
 }
 WEIGHTS = Path(__file__).with_name("weights")
 PRETRAINED = "pretrained."  # downloaded, so never saved
