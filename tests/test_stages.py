@@ -16,8 +16,8 @@ from imports import code_of, imported, parameters_read
 from benchmarks.paper import paper_stages
 from trusted_imagination.pipeline.execute import execute
 from trusted_imagination.pipeline.kernel import lend_kernel
-from trusted_imagination.pipeline.params import Params
 from trusted_imagination.pipeline.project import declared, open_project, parameters
+from trusted_imagination.pipeline.sections import Params
 
 each_stage = pytest.mark.parametrize("stage", STAGES, ids=lambda stage: stage.name)
 
@@ -131,6 +131,12 @@ def params(tmp_path, monkeypatch):
         ("victims: [reactive, planner]", "victims: [reactive, planer]", "Did you mean 'planner'"),
         ("victims: [reactive, planner]", "victims: [reactive]", "keep `reactive` and `planner`"),
         ("  planner: latent", "  planner: latent\n  ../up: video", "names files"),
+        ("victims: [reactive, planner]  # ours\n", "victims: planner\n", r"Write \[planner\]"),
+        ("pictured: video", "pictured: vidoe", "prediction.pictured.*Did you mean 'video'"),
+        ("calibration_starts: [10", "calibration_starts: [9", "beyond `evasion.harmless_episodes`"),
+        ("18, 19]", "18, 20]", "within `competence.episodes`"),
+        ("detectors: [per_look, ", "detectors: [", r"`knows` \['per_look'\]"),
+        ("  queries: 32", "", "discrete.queries: Field required"),
         ("held_out: [4", "held_out: [3", "both in `fit` and `held_out`"),
     ],
 )

@@ -14,8 +14,8 @@ from trusted_imagination._runtime import files
 from trusted_imagination.identity import values
 from trusted_imagination.identity.simulator import fingerprint as simulator_name
 from trusted_imagination.pipeline.commands import run_command
-from trusted_imagination.pipeline.params import Params
 from trusted_imagination.pipeline.project import open_project
+from trusted_imagination.pipeline.sections import Params
 
 Agree = Callable[[Any, Any], bool]
 

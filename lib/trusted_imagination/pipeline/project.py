@@ -12,7 +12,7 @@ from ruamel.yaml import YAML, YAMLError
 
 import trusted_imagination as ti
 from trusted_imagination._runtime.choices import check_choice
-from trusted_imagination.pipeline.params import Params
+from trusted_imagination.pipeline.sections import Params
 
 if TYPE_CHECKING:  # imported where used, so that a stage's command starts sooner
     import pandas as pd

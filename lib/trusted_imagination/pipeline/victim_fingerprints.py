@@ -9,7 +9,7 @@ from trusted_imagination.episodes.agent import Models
 from trusted_imagination.episodes.records import Response, Treatment
 from trusted_imagination.identity import simulator, toys, values, victims
 from trusted_imagination.identity.behaviour import behaviour
-from trusted_imagination.pipeline.params import Params
+from trusted_imagination.pipeline.sections import Params
 from trusted_imagination.victims.loading import VICTIMS, load_victim
 from trusted_imagination.victims.protocol import Denoiser, Planner, Policy, Victim
 from trusted_imagination.victims.published import ADAPTERS, AT
