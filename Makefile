@@ -19,7 +19,7 @@ test: data .venv/tutorial  ## Lint, type-check, test, and check the notebooks' s
 	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses 2 --dist loadfile
 
 demo: env  ## Play a clean and an attacked episode, and save a video in demo/
-	$(PYTHON) -m trusted_imagination.pipeline.demo
+	$(PYTHON) -m trusted_imagination.pipeline.plain notebooks/demo.ipynb
 
 verify: data  ## Replay stored episodes in stock LIBERO, and recompute decisions and probes
 	$(PYTHON) -m trusted_imagination.pipeline.verify

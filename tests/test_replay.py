@@ -4,7 +4,6 @@ import base64
 import gc
 import re
 import shutil
-import sys
 import weakref
 
 import imageio.v3 as iio
@@ -19,7 +18,7 @@ from trusted_imagination.defences import Alarm
 from trusted_imagination.episodes import recall, store
 from trusted_imagination.episodes.store import Store
 from trusted_imagination.identity import toys
-from trusted_imagination.pipeline import demo
+from trusted_imagination.pipeline import plain
 
 SHORT = {"task": 0, "starts": 0, "max_steps": 12, "epsilon": 0.1, "attack": {"steps": 2}}
 
@@ -198,8 +197,7 @@ def test_it_saves_and_displays_a_video_that_moves(tmp_path):
 def test_the_demo_saves_its_videos(tmp_path, monkeypatch):
     shutil.copy(ROOT / "fingerprints/tiny.yaml", tmp_path / "params.yaml")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["demo"])
-    demo.main()
+    plain.run(ROOT / "notebooks/demo.ipynb")
     assert sorted(path.name for path in tmp_path.glob("demo/*")) == ["demo.mp4", "demo.webp"]
 
 

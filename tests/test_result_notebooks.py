@@ -14,7 +14,7 @@ from trusted_imagination import stats
 from trusted_imagination.pipeline.project import Project, read_params
 from trusted_imagination.report import paper, tables
 
-OTHERS = {"tour", "tutorial", "bring_your_own"}
+OTHERS = {"tour", "tutorial", "bring_your_own", "demo"}
 NOTEBOOKS = [path for path in ROOT.glob("notebooks/*.ipynb") if path.stem not in OTHERS]
 
 

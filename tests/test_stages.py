@@ -29,7 +29,7 @@ def within(path, declared):
 def test_every_notebook_but_trainings_and_the_tutorials_is_a_stage_and_holds_no_output():
     notebooks = {*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("notebooks/measure/*.ipynb")}
     others = notebooks - {ROOT / stage.notebook for stage in STAGES}
-    assert {path.stem for path in others} <= {"tutorial", "bring_your_own"}
+    assert {path.stem for path in others} <= {"tutorial", "bring_your_own", "demo"}
     for path in [*notebooks, *ROOT.glob("notebooks/train/*.ipynb")]:
         assert not any(cell.get("outputs") for cell in json.loads(path.read_text())["cells"]), path
 
