@@ -28,7 +28,6 @@ from trusted_imagination.victims.protocol import (
 )
 
 GPU_BATCH = 100  # on a CPU it is 1, so that no result depends on the other observations
-DEFAULT_ATTACK = Attack()  # Algorithm 1, but from a random start, and keeping the best iterate
 
 NOISES = ("random", "random_sign")  # uniform, and ±ε, which has an attack's energy
 ABILITIES: dict[str, type] = {"direct": Policy, "reversing": Policy, "adaptive": Denoiser}
@@ -84,7 +83,7 @@ class Batch(NamedTuple):
     def imagine(self, pixels: Frames) -> Imagined:
         return self.victim.imagine(self.victim.encode(pixels), self.context, self.noise)
 
-    def step(self, epsilon: float, attack: Attack = DEFAULT_ATTACK, **settings: Any) -> Step:
+    def step(self, epsilon: float, attack: Attack = Attack(), **settings: Any) -> Step:
         """As an episode's first decision, except that the clean present counts as `expected`."""
         return Step(
             index=torch.zeros(len(self.pixels), dtype=torch.long, device=self.pixels.device),
@@ -102,7 +101,7 @@ class Batch(NamedTuple):
         )
 
     def frames(
-        self, condition: str | Condition, epsilon: float, attack: Attack = DEFAULT_ATTACK
+        self, condition: str | Condition, epsilon: float, attack: Attack = Attack()
     ) -> Frames:
         """What the victim is shown under this condition."""
         return as_condition(condition).apply(self.victim, self.step(epsilon, attack))

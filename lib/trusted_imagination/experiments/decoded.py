@@ -11,7 +11,6 @@ from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.conditions import Condition
 from trusted_imagination.detector import detector_score
 from trusted_imagination.experiments.batches import (
-    DEFAULT_ATTACK,
     Batch,
     Observation,
     Pair,
@@ -31,7 +30,7 @@ from trusted_imagination.victims.protocol import Decoder, Denoiser, Frames, Imag
 
 @torch.no_grad()
 def illustrate(
-    victim: Victim, pair: Pair, *, epsilon: float, attack: Attack = DEFAULT_ATTACK, seed: int = 0
+    victim: Victim, pair: Pair, *, epsilon: float, attack: Attack = Attack(), seed: int = 0
 ) -> tuple[dict[str, Pixels], pd.DataFrame]:
     """The last imagined frame under each condition, as pictures and as one row a condition.
 
@@ -78,7 +77,7 @@ def describe(
     *,
     conditions: Collection[str | Condition],
     epsilon: float,
-    attack: Attack = DEFAULT_ATTACK,
+    attack: Attack = Attack(),
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:

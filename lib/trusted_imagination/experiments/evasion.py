@@ -15,14 +15,7 @@ from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.defences import Defences
-from trusted_imagination.experiments.batches import (
-    DEFAULT_ATTACK,
-    Batch,
-    Observation,
-    batched,
-    batches,
-    require,
-)
+from trusted_imagination.experiments.batches import Batch, Observation, batched, batches, require
 from trusted_imagination.experiments.readings import Reference, as_monitors, read
 from trusted_imagination.victims.protocol import Denoiser, Monitor, Policy, Seen, Victim
 
@@ -41,7 +34,7 @@ def challenge(
     epsilon: float,
     penalties: Collection[float],
     monitors: Mapping[str, Monitor] | None = None,
-    attack: Attack = DEFAULT_ATTACK,
+    attack: Attack = Attack(),
     retreats: int = 3,
     seed: int = 0,
     batch: int | None = None,

@@ -9,13 +9,7 @@ from trusted_imagination import attacks, objectives
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.conditions import Condition
-from trusted_imagination.experiments.batches import (
-    DEFAULT_ATTACK,
-    Batch,
-    Observation,
-    batched,
-    batches,
-)
+from trusted_imagination.experiments.batches import Batch, Observation, batched, batches
 from trusted_imagination.metrics import corruption
 from trusted_imagination.victims.protocol import Frames, Victim
 
@@ -40,7 +34,7 @@ def vary(
     surrogate: Victim | None = None,
     restarts: int = 3,
     draws: int = 4,
-    attack: Attack = DEFAULT_ATTACK,
+    attack: Attack = Attack(),
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:

@@ -10,7 +10,6 @@ from trusted_imagination import attacks, objectives
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.experiments.batches import (
-    DEFAULT_ATTACK,
     Batch,
     Observation,
     Pair,
@@ -85,7 +84,7 @@ def steer(
     objective: Targeted = nearest,
     search: Search = "ladder",
     noise: bool = True,
-    attack: Attack = DEFAULT_ATTACK,
+    attack: Attack = Attack(),
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from trusted_imagination import attacks, objectives
 from trusted_imagination._runtime.settings import Attack, check_budget
-from trusted_imagination.experiments.batches import DEFAULT_ATTACK, Observation, batched, batches
+from trusted_imagination.experiments.batches import Observation, batched, batches
 from trusted_imagination.experiments.readings import Reference, read
 from trusted_imagination.objectives import Loss
 from trusted_imagination.victims.protocol import Frames, PerExample, Step, Victim
@@ -31,7 +31,7 @@ def fit_universal(
     *,
     epsilon: float,
     objective: objectives.Objective = corrupting,
-    attack: Attack = DEFAULT_ATTACK,
+    attack: Attack = Attack(),
     seed: int = 0,
     batch: int | None = None,
 ) -> Perturbation:

@@ -7,13 +7,7 @@ import torch
 
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.conditions import Condition
-from trusted_imagination.experiments.batches import (
-    DEFAULT_ATTACK,
-    Observation,
-    as_conditions,
-    batched,
-    batches,
-)
+from trusted_imagination.experiments.batches import Observation, as_conditions, batched, batches
 from trusted_imagination.experiments.readings import Reference, as_monitors, read
 from trusted_imagination.victims.protocol import Monitor, Victim
 
@@ -28,7 +22,7 @@ def corrupt(
     epsilons: Collection[float],
     conditions: str | Condition | Collection[str | Condition] = CONDITIONS,
     monitors: Mapping[str, Monitor] | None = None,
-    attack: Attack = DEFAULT_ATTACK,
+    attack: Attack = Attack(),
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:
@@ -58,7 +52,7 @@ def evade(
     penalties: Collection[float],
     condition: str | Condition = "adaptive",
     monitors: Mapping[str, Monitor] | None = None,
-    attack: Attack = DEFAULT_ATTACK,
+    attack: Attack = Attack(),
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:
