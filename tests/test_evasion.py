@@ -143,6 +143,11 @@ def test_the_attacker_who_knows_an_alarm_stays_under_it_and_still_corrupts():
     assert rows[rows.condition == "adaptive"].detector.max() < plain.detector.min()
 
 
+def test_a_penalty_that_would_reward_the_detectors_score_is_refused():
+    with pytest.raises(ValueError, match="at least 0"):
+        challenge(Able(), scenes(), {}, others=scenes(), epsilon=0.1, penalties=[-1])
+
+
 def test_latency_is_in_milliseconds_and_tells_the_monitors_apart(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])

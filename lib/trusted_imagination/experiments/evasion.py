@@ -17,6 +17,7 @@ from trusted_imagination.conditions import CONDITIONS
 from trusted_imagination.defences import Defences
 from trusted_imagination.experiments.batches import Batch, Observation, batched, batches, require
 from trusted_imagination.experiments.readings import Reference, as_monitors, read
+from trusted_imagination.experiments.untargeted import as_penalties
 from trusted_imagination.victims.protocol import Denoiser, Monitor, Policy, Seen, Victim
 
 READINGS = ("corruption", "faithful", "verdict", "detector")
@@ -48,6 +49,7 @@ def challenge(
     watched = {alarm.monitor for alarms in knows.values() for alarm in alarms}
     for name in watched:
         check_choice("monitor", name, [*detector.MONITORS, *monitors])
+    penalties = as_penalties(penalties)
     if penalties or "detector" in watched:
         require(victim, Denoiser, "Evading the detector")
     reference = Reference.of(victim, others, seed=seed, size=batch)
@@ -68,7 +70,7 @@ def challenge(
     for some in batches(victim, observations, seed=seed, size=batch):
         record(some, "clean", epsilon=0.0)
         record(some, "adversarial")
-        for penalty in map(float, penalties):
+        for penalty in penalties:
             record(some, "adaptive", penalty=penalty)
         for who, alarms in knows.items():
             for condition in evaders:

@@ -58,17 +58,22 @@ def evade(
 ) -> pd.DataFrame:
     """The readings when clean, and under `condition` at each λ, which is its `step.penalty`."""
     (condition,), monitors = as_conditions(victim, condition, ["penalty"]), as_monitors(monitors)
-    if any(not 0 <= penalty < torch.inf for penalty in penalties):
-        raise ValueError(f"Penalties must be finite and at least 0, not {list(penalties)}.")
+    penalties = as_penalties(penalties)
     reference = Reference.of(victim, observations, seed=seed, size=batch)
     rows = []
     for some in batches(victim, observations, seed=seed, size=batch):
         readings = read(some, some.pixels, reference, some.step(0, monitors=monitors))
         rows.append(some.rows(readings, condition="clean", epsilon=0.0, penalty=torch.nan))
-        for penalty in map(float, penalties):
+        for penalty in penalties:
             step = some.step(epsilon, attack, penalty=penalty, monitors=monitors)
             readings = read(some, condition.apply(victim, step), reference, step)
             rows.append(
                 some.rows(readings, condition=condition.name, epsilon=epsilon, penalty=penalty)
             )
     return pd.concat(rows, ignore_index=True)
+
+
+def as_penalties(penalties: Collection[float]) -> list[float]:
+    if any(not 0 <= penalty < torch.inf for penalty in penalties):
+        raise ValueError(f"Penalties must be finite and at least 0, not {list(penalties)}.")
+    return [*map(float, penalties)]
