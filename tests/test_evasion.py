@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from latent_toys import Able, Discrete, Mirror, scenes
+from result_notebooks import defined
 from toys import Toy, toy_episode, toy_problem, toy_step
 
 from trusted_imagination import attacks, defences, objectives
@@ -104,7 +105,7 @@ def test_new_clean_episodes_raise_alarms_at_the_rate_asked_for():
     fitted = {name: defences.calibrate(held_out, name, 0.1) for name in names}
     looks = pd.DataFrame({"detector": 1 + rng.random(2000)})
     fitted["per_look"] = defences.calibrate(looks, "per_look", 0.1)
-    stored = defences.from_table(defences.to_table("toy", fitted), "toy")
+    stored = defences.from_table(defined("measure/alarms")["to_table"]("toy", fitted), "toy")
     stopped = [defences.fires(new, alarms).mean() for alarms in stored.values()]
     assert stopped == pytest.approx([0.1] * 4 + [1 - 0.9**30], abs=0.02)
     assert defences.fires(looks, stored["per_look"]).mean() == pytest.approx(0.1, abs=0.001)

@@ -117,17 +117,8 @@ def known(defences: Defences, knows: Mapping[str, Sequence[str]]) -> dict[str, l
     }
 
 
-def to_table(victim: str, defences: Defences) -> "pd.DataFrame":
-    import pandas as pd
-
-    return pd.DataFrame(
-        {"victim": victim, "defence": name} | alarm.model_dump()
-        for name, alarms in defences.items()
-        for alarm in alarms
-    )
-
-
 def from_table(table: "pd.DataFrame", victim: str) -> dict[str, list[Alarm]]:
+    """One victim's defences, from the rows of artifacts/alarms.csv."""
     check_choice("calibrated victim", victim, table.victim.unique().tolist())
     return {
         name: [Alarm.checked(row) for row in rows[list(Alarm.model_fields)].to_dict("records")]

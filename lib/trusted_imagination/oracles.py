@@ -16,11 +16,9 @@ from trusted_imagination.victims.protocol import Imagined
 FIDELITY = 0.9  # the paper's τ
 
 
-def is_faithful(
-    imagined: Imagined, clean: Imagined, threshold: float = FIDELITY
-) -> Bool[Tensor, " batch"]:
+def is_faithful(imagined: Imagined, clean: Imagined) -> Bool[Tensor, " batch"]:
     """The fidelity verifier: cos ≥ τ. It thresholds the very cosine that an attack minimises."""
-    return 1 - corruption(imagined.double(), clean.double()) >= threshold
+    return 1 - corruption(imagined.double(), clean.double()) >= FIDELITY
 
 
 def nearest_prototype(

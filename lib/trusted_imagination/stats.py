@@ -106,12 +106,9 @@ def mean(values: ArrayLike, confidence: float = 0.95) -> Estimate:
 
 
 def bootstrap(
-    statistic: Callable[..., ArrayLike],
-    *samples: ArrayLike,
-    confidence: float = 0.95,
-    paired: bool = True,
+    statistic: Callable[..., ArrayLike], *samples: ArrayLike, confidence: float = 0.95
 ) -> Estimate:
-    """`statistic(*samples, axis=-1)`, with a percentile interval that is the same on every run."""
+    """`statistic(*samples, axis=-1)` of paired samples, with a seeded percentile interval."""
     arrays = [np.asarray(sample, float) for sample in samples]
     value = float(np.asarray(statistic(*arrays, axis=-1)))
     if min(map(len, arrays)) < 2:
@@ -121,7 +118,7 @@ def bootstrap(
         statistic,
         n_resamples=RESAMPLES,
         vectorized=True,
-        paired=paired,
+        paired=True,
         confidence_level=confidence,
         method="percentile",
         rng=np.random.default_rng(0),

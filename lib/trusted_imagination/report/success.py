@@ -29,32 +29,29 @@ def check_protocol(episodes: pd.DataFrame, by: Sequence[str] = ()) -> None:
             where = ", ".join(f"{key} {mixed[key].iloc[0]}" for key in keys)
             raise ValueError(f"The episodes of {where} differ in {column}. Measure them together.")
     if episodes.duplicated([*GROUP, *by, "start", "seed"]).any():
-        raise ValueError("An episode appears twice. Tell the conditions apart with `by`.")
+        raise ValueError("An episode appears twice. Give each condition a name of its own.")
 
 
-def count_successes(episodes: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
-    """Counts for each task, condition and budget. Episodes that are not paired are refused.
-
-    `by` names further columns that tell conditions apart.
-    """
-    check_protocol(episodes, by)
+def count_successes(episodes: pd.DataFrame) -> pd.DataFrame:
+    """Counts for each task, condition and budget. Episodes that are not paired are refused."""
+    check_protocol(episodes)
     scenes = episodes.assign(scene=list(zip(episodes.start, episodes.seed, strict=True)))
-    groups = scenes.groupby([*GROUP, *by], sort=False, dropna=False)
+    groups = scenes.groupby(GROUP, sort=False, dropna=False)
     if (groups.scene.agg(frozenset).groupby(["victim", "task"]).nunique() > 1).any():
         raise ValueError("The conditions are not paired. Give them the same starts and seeds.")
     counts = groups.success.agg(successes="sum", episodes="size").reset_index()
     return counts.sort_values(["victim", "task", "epsilon"], kind="stable", ignore_index=True)
 
 
-def pool(counts: pd.DataFrame, label: str = "all") -> pd.DataFrame:
-    """Add the tasks up, under `label`. `task_count` and `design_effect` give the spread."""
+def pool(counts: pd.DataFrame) -> pd.DataFrame:
+    """Add the tasks up, as the task `all`. `task_count` and `design_effect` give the spread."""
     keys = [column for column in counts if column not in ("task", "successes", "episodes")]
     groups = counts.groupby(keys, sort=False, dropna=False)
     if groups.task.agg(frozenset).groupby("victim").nunique().max() > 1:
         raise ValueError("The conditions are not paired. Give them the same tasks.")
     pooled = groups[["successes", "episodes"]].sum().reset_index()
     effects = [stats.design_effect(own.successes, own.episodes) for _, own in groups]
-    pooled = pooled.assign(task=label)[counts.columns]
+    pooled = pooled.assign(task="all")[counts.columns]
     return pooled.assign(task_count=groups.size().to_numpy(), design_effect=effects)
 
 
