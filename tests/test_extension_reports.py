@@ -1,6 +1,7 @@
 """The extensions' tests and criteria, on made-up episodes whose answers are known."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -119,6 +120,9 @@ def test_each_defence_is_judged_by_its_worst_attacker(evasion, successes, verdic
     assert misses.halved.dropna().tolist() == ["met", "not met", "inconclusive", "not met"]
     answer = evasion.answer(table, ranked)
     assert answer.startswith("No evader is shown to harm") and verdict in answer
+    with mock.patch.dict(defined("extension2"), AIM=0.01):  # the test and its words share a bound
+        assert "met" not in set(evasion.ranking(table, 0.1).query("measure == 'misses'").halved)
+        assert "to halve" in answer and "to cut by 99%" in evasion.answer(table, ranked)
 
     del parts[3]  # the attacker's twins; those of another device must not stand in
     with pytest.raises(ValueError, match="not paired"):
