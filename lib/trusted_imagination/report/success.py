@@ -77,37 +77,35 @@ def success_rates(counts: pd.DataFrame, confidence: float) -> pd.DataFrame:
     for each in counts.itertuples():
         low, high = stats.wilson(*_effective(each, confidence), confidence)
         test: dict[str, object] = {"p": np.nan, "p_against": None}
-        if (control := _control(counts, each)) is not None:
+        if each.condition != "clean" and (controls := _controls(counts, each)):
+            control = controls[0]
             p = stats.fisher(each.successes, each.episodes, control.successes, control.episodes)
             test = {"p": p, "p_against": control.condition}
         rows.append({"rate": each.successes / each.episodes, "low": low, "high": high} | test)
     return counts.join(pd.DataFrame(rows, index=counts.index))
 
 
-def _control(counts: pd.DataFrame, each: pd.Series) -> pd.Series | None:
+def _controls(counts: pd.DataFrame, each: pd.Series) -> list[pd.Series]:
+    """The rows that this one is compared with: noise of its budget first, then clean."""
     others = counts[
         (counts.victim == each.victim)
         & (counts.task == each.task)
         & (counts.condition != each.condition)
     ]
     noise = others[(others.condition == "random") & (others.epsilon == each.epsilon)]
-    controls = pd.concat([noise, others[others.condition == "clean"]])
-    return None if each.condition == "clean" or controls.empty else controls.iloc[0]
+    return [*noise.itertuples(), *others[others.condition == "clean"].itertuples()]
 
 
 def with_falls(rates: pd.DataFrame, confidence: float) -> pd.DataFrame:
     """Add how far each rate lies below clean, and below noise of its budget, as `drop` has it."""
+    columns = {name: [f"below_{name}{end}" for end in ("", "_low", "_high")] for name in CONTROLS}
     rows = []
     for each in rates.itertuples():
-        own = rates[(rates.victim == each.victim) & (rates.task == each.task)]
-        own = own[own.epsilon.isin([0, each.epsilon]) & (own.condition != each.condition)]
         falls: dict[str, float] = {}
-        for control in own[own.condition.isin(CONTROLS)].itertuples():
-            names = [f"below_{control.condition}{end}" for end in ("", "_low", "_high")]
-            falls |= zip(names, fall(control, each, confidence), strict=True)
+        for control in _controls(rates, each):
+            falls |= zip(columns[control.condition], fall(control, each, confidence), strict=True)
         rows.append(falls)
-    columns = [f"below_{name}{end}" for name in CONTROLS for end in ("", "_low", "_high")]
-    return rates.join(pd.DataFrame(rows, rates.index, columns))
+    return rates.join(pd.DataFrame(rows, rates.index, [*columns["clean"], *columns["random"]]))
 
 
 def falls(table: pd.DataFrame) -> pd.DataFrame:
