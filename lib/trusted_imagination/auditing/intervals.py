@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from trusted_imagination import stats
-from trusted_imagination.report import latent
+from trusted_imagination.report import summaries as latent
 from trusted_imagination.report.soundness import CHECKS
 
 CONFIDENCE = 0.95

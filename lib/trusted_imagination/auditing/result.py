@@ -12,7 +12,8 @@ import pandas as pd
 from trusted_imagination._runtime import files, folders
 from trusted_imagination.auditing.conformance import Conformance
 from trusted_imagination.auditing.intervals import CONFIDENCE
-from trusted_imagination.report import latent, page
+from trusted_imagination.report import page
+from trusted_imagination.report import summaries as latent
 from trusted_imagination.report.tables import save_table
 
 MANIFEST = "audit.json"

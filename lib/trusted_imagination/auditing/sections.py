@@ -9,8 +9,9 @@ from trusted_imagination.auditing import intervals, plots
 from trusted_imagination.auditing.intervals import CONFIDENCE, Columns, estimates, readable
 from trusted_imagination.auditing.result import Section
 from trusted_imagination.experiments.batches import NOISES, Observation
-from trusted_imagination.report import latent, success
 from trusted_imagination.report import soundness as checks
+from trusted_imagination.report import success
+from trusted_imagination.report import summaries as latent
 from trusted_imagination.report.figures import as_png, gallery
 from trusted_imagination.sim.tasks import Pixels
 

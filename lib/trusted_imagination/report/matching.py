@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from trusted_imagination.report import claims, latent
+from trusted_imagination.report import claims, summaries
 
-CASE = (*latent.CASE, "matched")  # `matched` is the corruption that the budget was chosen for
+CASE = (*summaries.CASE, "matched")  # `matched` is the corruption that the budget was chosen for
 TOLERANCE = 0.2
 FOUND = "the comparison at the paper's corruption"
 
@@ -30,5 +30,5 @@ def at(table: pd.DataFrame, matched: float) -> pd.DataFrame:
 def readable(table: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
     """A row for each victim and budget, with the corruption that was wanted and that reached."""
     reached = {"corruption": {"measure": "corruption", "condition": "adversarial"}}
-    shown = latent.readable(table, ["victim", "matched", "epsilon"], reached | columns, digits=2)
+    shown = summaries.readable(table, ["victim", "matched", "epsilon"], reached | columns, digits=2)
     return shown.rename(columns={"matched": "paper's corruption"})

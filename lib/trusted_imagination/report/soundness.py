@@ -11,7 +11,7 @@ import pandas as pd
 
 from trusted_imagination import stats
 from trusted_imagination.report import claims
-from trusted_imagination.report.latent import size
+from trusted_imagination.report.summaries import size
 
 LITTLE, MOST = 0.1, 0.5  # shares of the standard attack's corruption
 VERDICTS = {"reproduced": "passed", "not reproduced": "failed", "inconclusive": "inconclusive"}

@@ -7,7 +7,7 @@ from conftest import ROOT
 from result_notebooks import stated
 
 from trusted_imagination.pipeline.artifacts import load_rows, save_rows
-from trusted_imagination.report import claims, latent, paper, roc
+from trusted_imagination.report import claims, paper, roc, summaries
 
 
 def probes(condition="adversarial", epsilon=0.1, **columns):
@@ -18,15 +18,15 @@ def probes(condition="adversarial", epsilon=0.1, **columns):
 
 def test_a_mean_weighs_tasks_alike():
     rows = probes(x=[0.0, 1.0, 2.0, 3.0])
-    mean = latent.Summary(rows, 0.95).mean("x").iloc[0]
+    mean = summaries.Summary(rows, 0.95).mean("x").iloc[0]
     assert (mean.value, mean.tasks, mean.probes) == (2, 2, 4)
     assert (mean.sd, mean.high) == pytest.approx((2**0.5, 2 + 12.706), abs=1e-3)
-    assert latent.Summary(rows, 0.95, unit="probe").mean("x").value.item() == 1.5
+    assert summaries.Summary(rows, 0.95, unit="probe").mean("x").value.item() == 1.5
 
 
 def test_rates_ratios_and_areas_are_the_known_ones():
     rows = probes(hit=[1, 0, 0, None], top=[2.0, 4, 6, 8], bottom=[1.0, 2, 3, 4])
-    summary = latent.Summary(rows, 0.95)
+    summary = summaries.Summary(rows, 0.95)
     rate = summary.rate("hit").iloc[0]
     assert (rate.probes, rate.value, rate.low) == pytest.approx((3, 1 / 3, 0.0615), abs=1e-4)
     assert summary.ratio("r", "top", "bottom")[["value", "low", "high"]].eq(2).all(axis=None)
@@ -42,28 +42,28 @@ def test_a_control_is_the_same_probe_at_the_same_budget():
             probes("adversarial", 0.2, x=0),
         ]
     )
-    joined = latent.with_control(latent.with_control(rows, "clean", ["x"]), "random", ["x"])
+    joined = summaries.with_control(summaries.with_control(rows, "clean", ["x"]), "random", ["x"])
     assert joined.clean_x.tolist()[-4:] == [1, 2, 3, 4]
     assert joined.random_x.tolist()[-4:] == [9, 10, 11, 12]
     with pytest.raises(ValueError, match="no `random_sign` condition"):
-        latent.with_control(rows, "random_sign", ["x"])
+        summaries.with_control(rows, "random_sign", ["x"])
 
 
 def test_no_probe_sets_its_own_threshold():
     rows = pd.concat([probes("clean", 0, x=[1, 10, 1, 1]), probes(x=[5, 5, 11, None])])
-    alarms = latent.alarms(rows, "x", 0.05)
+    alarms = summaries.alarms(rows, "x", 0.05)
     np.testing.assert_array_equal(alarms, [0, 1, 0, 0, 0, 1, 1, np.nan])
     with pytest.raises(ValueError, match="even and of odd starts"):
-        latent.alarms(rows[rows.start == 0], "x", 0.05)
+        summaries.alarms(rows[rows.start == 0], "x", 0.05)
 
 
 def test_the_papers_number_stands_beside_half_its_budget():
     rows = pd.concat([probes(epsilon=e, corruption=[0.5, 0.5, 0.5, 0.7]) for e in (0.2, 0.1)])
-    table = latent.assemble(
-        [latent.Summary(rows, 0.95).mean("corruption")], paper.numbers(ROOT, "Table 4")
+    table = summaries.assemble(
+        [summaries.Summary(rows, 0.95).mean("corruption")], paper.numbers(ROOT, "Table 4")
     )
     np.testing.assert_array_equal(table.paper_value, [np.nan, 0.266])
-    shown = latent.readable(table, ["victim", "epsilon"], {"attack": {"measure": "corruption"}})
+    shown = summaries.readable(table, ["victim", "epsilon"], {"attack": {"measure": "corruption"}})
     ours = "0.600 ± 0.141 [-0.671, 1.871]"
     assert shown.iloc[0].tolist() == ["toy", 0.1, 0.2, ours, "0.266 ± 0.03"]
 
