@@ -50,7 +50,8 @@ def write_checkpoint(folder):
     vqgan = rynn_images.Vqgan(rynn_images.read_config(folder / "vqgan.yaml"))
     vqgan.codebook.normal_(std=0.2)
     critic = {"loss.discriminator.weight": torch.zeros(1)}
-    torch.save({"state_dict": vqgan.state_dict() | critic}, folder / "vqgan.ckpt")
+    released = {rynn_images.renumbered(key): x for key, x in vqgan.state_dict().items()}
+    torch.save({"state_dict": released | critic}, folder / "vqgan.ckpt")
 
     config = ChameleonConfig(
         vocab_size=len(vocabulary), hidden_size=32, intermediate_size=32, num_hidden_layers=2,

@@ -58,6 +58,13 @@ def test_the_gradient_passes_straight_through_an_unchanged_discrete_path(rynn, b
             assert not function(pixels).requires_grad
 
 
+def test_the_decoders_levels_are_stored_from_the_finest(rynn, checkpoint):
+    stored = checkpoints.read_torch(checkpoint / "vqgan.ckpt")["state_dict"]
+    assert not any(key.startswith("decoder.up.0.upsample") or ".attn." in key for key in stored)
+    first = rynn.vqgan.decoder.up[0].upsample.conv.weight
+    assert torch.equal(first, stored["decoder.up.4.upsample.conv.weight"])
+
+
 def test_each_imagined_code_is_the_likeliest_given_those_before(rynn, batch):
     views, answer = batch.latent[0], rynn.image * 2
     action = rynn.vocabulary.action(batch.context.actions[0, 0])
@@ -73,7 +80,7 @@ def test_each_imagined_code_is_the_likeliest_given_those_before(rynn, batch):
 @pytest.mark.parametrize("gradient", ["backprop", "spsa"])
 def test_a_direct_attack_moves_the_actions_further_than_its_start(rynn, batch, gradient):
     loss = objectives.direct(rynn, batch.step(0.03))
-    settings = {"steps": 3, "queries": 1, "gradient": gradient}
+    settings = {"steps": 10, "queries": 1, "gradient": gradient}
     attacked = attacks.pgd(loss, batch.pixels, epsilon=0.03, draw=batch.draw, **settings)
     assert loss(attacked) < loss(batch.noisy(0.03)["random"]) < 0
 
