@@ -29,9 +29,6 @@ class Graph(TorchDispatchMode):
             self.kernels.append((kernel, args, kwargs or {}, made))
         return result
 
-    def pool(self):
-        return self
-
     @torch.no_grad()
     def replay(self):
         self.replays += 1
@@ -49,12 +46,14 @@ def install(monkeypatch, free):
     """Make `replay` take its GPU path, with `free` bytes. Returns the list of its graphs."""
     graphs = []
 
-    def record(graph, pool=None, stream=None):
-        graph.shares = pool
+    def record(graph, pool):
+        graph.shares = pool[-1] if pool else None
+        pool.append(graph)
         graphs.append(graph)
         return graph
 
     monkeypatch.setattr(replay, "_has_graphs", lambda tensor: True)
+    monkeypatch.setattr(torch.cuda.graphs, "graph_pool_handle", list)
     for name, fake in {
         "CUDAGraph": Graph,
         "graph": record,
@@ -62,7 +61,7 @@ def install(monkeypatch, free):
         "stream": contextlib.nullcontext,
         "memory_reserved": lambda: 0,
         "mem_get_info": lambda: (free, free),
-        **dict.fromkeys(["Stream", "current_stream", "synchronize", "empty_cache"], Mock()),
+        **dict.fromkeys(["Stream", "synchronize", "empty_cache"], Mock()),
     }.items():
         monkeypatch.setattr(torch.cuda, name, fake)
     return graphs

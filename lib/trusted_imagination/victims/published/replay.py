@@ -4,6 +4,7 @@ On a GPU the function and its backward pass are each recorded as a CUDA graph. A
 the activations of its latest call only, so an earlier call is run again when its gradient is due.
 """
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Sequence
@@ -15,8 +16,6 @@ from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import checkpoint
 
 Function = Callable[..., Tensor]
-
-WARM_UPS = 2
 
 
 def recomputed(function: Callable[..., Any], *inputs: Any) -> Any:
@@ -58,22 +57,6 @@ def _has_graphs(tensor: Tensor) -> bool:
     return tensor.is_cuda
 
 
-class _Graphs:
-    """The forward and backward passes, with the activations that lie between them."""
-
-    def __init__(
-        self, function: Function, inputs: Sequence[Tensor], varying: int, stream: torch.cuda.Stream
-    ) -> None:
-        leaves = [x.detach().requires_grad_() for x in inputs[:varying]]
-        self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.forward, stream=stream):
-            output = function(*leaves, *inputs[varying:])
-        self.output, self.cotangent = output.detach(), torch.zeros_like(output)
-        with torch.cuda.graph(self.backward, pool=self.forward.pool(), stream=stream):
-            self.gradients = torch.autograd.grad(output, leaves, self.cotangent, allow_unused=True)
-        self.holds: object = None  # the call whose activations are in place
-
-
 class _Recording:
     """Copies of the graphs that read the same inputs, and take calls in turn."""
 
@@ -81,25 +64,18 @@ class _Recording:
         self, function: Function, examples: Sequence[Tensor], varying: int, spare: int
     ) -> None:
         self.inputs = [x.detach().clone(memory_format=torch.contiguous_format) for x in examples]
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(WARM_UPS):  # libraries set themselves up on their first calls
-                self._warm_up(function, varying)
-        torch.cuda.synchronize()
+        self.leaves = [x.requires_grad_() for x in self.inputs[:varying]]
+        record: Callable[..., Any] = functools.partial(
+            torch.cuda.make_graphed_callables, function, (*self.inputs,), allow_unused_input=True
+        )
         torch.cuda.empty_cache()
-
         before = torch.cuda.memory_reserved()
-        copies = [_Graphs(function, self.inputs, varying, stream)]
+        copies = [record()]
         size = max(torch.cuda.memory_reserved() - before, 2**28)  # small ones need few copies
         spare = min(spare, torch.cuda.mem_get_info()[0] // 2)
-        copies += [_Graphs(function, self.inputs, varying, stream) for _ in range(spare // size)]
+        copies += [record(num_warmup_iters=0) for _ in range(spare // size)]
         self.turns = itertools.cycle(copies)
-
-    def _warm_up(self, function: Function, varying: int) -> None:
-        leaves = [x.detach().requires_grad_() for x in self.inputs[:varying]]
-        output = function(*leaves, *self.inputs[varying:])
-        torch.autograd.grad(output, leaves, torch.zeros_like(output), allow_unused=True)
+        self.holds: dict[Function, Tensor] = {}  # the output of the call whose activations each has
 
     def load(self, inputs: Sequence[Tensor]) -> None:
         for place, value in zip(self.inputs, inputs, strict=True):
@@ -109,22 +85,22 @@ class _Recording:
 class _Call(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, recording: _Recording, *inputs: Tensor) -> Tensor:
-        ctx.recording, ctx.graphs, ctx.ticket = recording, next(recording.turns), object()
+        ctx.recording, ctx.graphed = recording, next(recording.turns)
         ctx.save_for_backward(*inputs)
         recording.load(inputs)
-        ctx.graphs.forward.replay()
-        ctx.graphs.holds = ctx.ticket
-        return ctx.graphs.output.clone()
+        with torch.enable_grad():
+            ctx.output = recording.holds[ctx.graphed] = ctx.graphed(*recording.inputs)
+        return ctx.output.clone()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        graphs, inputs = ctx.graphs, ctx.saved_tensors
-        ctx.recording.load(inputs)  # the backward pass reads them too
-        if graphs.holds is not ctx.ticket:
-            graphs.forward.replay()
-        graphs.cotangent.copy_(cotangent)
-        graphs.backward.replay()
-        graphs.holds = None  # it has reused the activations' memory
-        gradients = [None if x is None else x.clone() for x in graphs.gradients]
+        recording, inputs = ctx.recording, ctx.saved_tensors
+        recording.load(inputs)  # the backward pass reads them too
+        if recording.holds.pop(ctx.graphed, None) is not ctx.output:  # and overwrites activations
+            ctx.graphed(*recording.inputs)
+        pulled = torch.autograd.grad(
+            ctx.output, recording.leaves, cotangent, retain_graph=True, allow_unused=True
+        )
+        gradients = [None if x is None else x.clone() for x in pulled]
         return None, *gradients, *[None] * (len(inputs) - len(gradients))
