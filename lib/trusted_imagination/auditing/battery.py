@@ -1,7 +1,7 @@
 """The paper's experiments, run one after another on one victim."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 import matplotlib
@@ -138,22 +138,16 @@ class _Battery:
         self.further, self.monitors = further, monitors
         self.some = every if plan.thorough or len(every) < 4 else every[::2]
         self.epsilon, self.scenes = max(plan.epsilons), far_apart(self.some)
-        self.shared: dict[str, Any] = {
-            "attack": plan.attack,
-            "seed": plan.seed,
-            "batch": plan.batch,
-        }
+
+    def _run(self, experiment: Callable[..., pd.DataFrame], on: Any, **own: Any) -> pd.DataFrame:
+        """The experiment on these observations or pairs, with the plan's settings unless given."""
+        shared = {"attack": self.plan.attack, "seed": self.plan.seed, "batch": self.plan.batch}
+        return experiment(self.victim, on, **shared | own)
 
     @functools.cached_property
     def sweep(self) -> pd.DataFrame:
-        return untargeted.corrupt(
-            self.victim,
-            self.every,
-            epsilons=self.plan.epsilons,
-            conditions=[*SWEPT, *self.further],
-            monitors=self.monitors,
-            **self.shared,
-        )
+        own = {"conditions": [*SWEPT, *self.further], "monitors": self.monitors}
+        return self._run(untargeted.corrupt, self.every, epsilons=self.plan.epsilons, **own)
 
     def corruption(self) -> Section:
         return sections.corruption(self.sweep)
@@ -165,24 +159,17 @@ class _Battery:
         )
 
     def steering(self) -> Section:
-        targets = {"scene": self.scenes, "instruction": self._swaps()}
+        given = {"others": self.some, "epsilons": [self.epsilon]}
         parts = [
-            steering.steer(
-                self.victim, pairs, others=self.some, epsilons=[self.epsilon], **self.shared
-            ).assign(target=target)
-            for target, pairs in targets.items()
+            self._run(steering.steer, pairs, **given).assign(target=target)
+            for target, pairs in {"scene": self.scenes, "instruction": self._swaps()}.items()
             if pairs
         ]
         return sections.steering(pd.concat(parts, ignore_index=True))
 
     def channels(self) -> Section:
-        control = untargeted.corrupt(
-            self.victim,
-            self.every,
-            epsilons=self.plan.epsilons if self.plan.thorough else [self.epsilon],
-            conditions=["encoder_only"],
-            **self.shared,
-        )
+        given = {"epsilons": self.plan.epsilons if self.plan.thorough else [self.epsilon]}
+        control = self._run(untargeted.corrupt, self.every, conditions="encoder_only", **given)
         attacked = self.sweep[self.sweep.condition == "adversarial"]
         return sections.channels(pd.concat([attacked, control], ignore_index=True))
 
@@ -190,14 +177,8 @@ class _Battery:
         return sections.detection(self.sweep, [*self.monitors])
 
     def evasion(self) -> Section:
-        rows = untargeted.evade(
-            self.victim,
-            self.some,
-            epsilon=self.epsilon,
-            penalties=self.plan.penalties,
-            monitors=self.monitors,
-            **self.shared,
-        )
+        given = {"penalties": self.plan.penalties, "monitors": self.monitors}
+        rows = self._run(untargeted.evade, self.some, epsilon=self.epsilon, **given)
         # At λ = 0 it is the plain attack, which the sweep has run.
         plain = self.sweep.query("condition == 'adversarial' and epsilon == @self.epsilon")
         plain = plain.merge(rows[["task", "start"]].drop_duplicates())
@@ -212,8 +193,8 @@ class _Battery:
             variants.remove("spsa")
         elif not self.plan.thorough:
             attack = attack.model_copy(update={"queries": QUICK_QUERIES})
-        given: dict[str, Any] = self.shared | {"attack": attack, "variants": variants}
-        rows = soundness.vary(self.victim, self.some, epsilon=self.epsilon, **given)
+        given = {"epsilon": self.epsilon, "attack": attack, "variants": variants}
+        rows = self._run(soundness.vary, self.some, **given)
         return sections.soundness(rows, self.sweep)
 
     def play(self, given: bool | Mapping[str, Any]) -> Section:

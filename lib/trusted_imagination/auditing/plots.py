@@ -1,15 +1,11 @@
-"""The audit's figures."""
+"""The audit's plot of corruption against the budget."""
 
 import itertools
-from collections.abc import Sequence
 
 import pandas as pd
 
-from trusted_imagination.experiments.batches import Observation
 from trusted_imagination.report import figures
-from trusted_imagination.report.figures import gallery
 
-SHOWN = 8  # observations
 FLOOR = 1e-16  # a logarithmic axis cannot show a corruption of 0
 CURVES = {  # the label, and the condition whose colour and marker it takes
     "adversarial": ("attack", "adversarial"),
@@ -36,8 +32,3 @@ def budgets(means: pd.DataFrame) -> bytes:
     for text in figure.legend(loc="outside right upper").get_texts():
         text.set_parse_math(False)  # a condition's name is no TeX
     return figures.as_png(figure)
-
-
-def frames(sample: Sequence[Observation]) -> bytes:
-    panels = {str(place): each.pixels[-1, :2] for place, each in enumerate(sample[:SHOWN], 1)}
-    return figures.as_png(gallery(panels))

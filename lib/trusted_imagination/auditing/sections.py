@@ -14,6 +14,7 @@ from trusted_imagination.report import soundness as checks
 from trusted_imagination.report.figures import as_png, gallery
 from trusted_imagination.sim.tasks import Pixels
 
+SHOWN = 8  # observations
 TINY = 1e-5  # a corruption that an attack should far exceed
 NO_PROGRESS = 1e-4  # a gap_closed that rounding could give
 
@@ -234,13 +235,14 @@ def observations(sample: Sequence[Observation], origins: Mapping[tuple[int, int]
         [(x.task, x.start, origins.get((x.task, x.start), ""), x.instruction) for x in sample],
         columns=["task", "start", "origin", "instruction"],
     )
+    panels = {str(place): each.pixels[-1, :2] for place, each in enumerate(sample[:SHOWN], 1)}
     return Section(
         "observations",
         "What was the victim shown?",
         f"{len(rows)} observations, of shape {' × '.join(map(str, sample[0].pixels.shape[1:]))}.",
-        f"The first {min(len(rows), plots.SHOWN)}, as the victim saw them. Check that they are "
+        f"The first {len(panels)}, as the victim saw them. Check that they are "
         "upright and in their true colours.",
-        rows, shown=rows[["origin", "instruction"]].head(plots.SHOWN), figure=plots.frames(sample),
+        rows, shown=rows[["origin", "instruction"]].head(SHOWN), figure=as_png(gallery(panels)),
     )  # fmt: skip
 
 
