@@ -1,4 +1,5 @@
 """Trusted Imagination: attack, and defend, the imagined future of a robot world model."""
+# ruff: noqa: F401
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -16,22 +17,6 @@ if TYPE_CHECKING:
     from trusted_imagination.victims.loading import load_victim
     from trusted_imagination.victims.protocol import Victim
 
-__all__ = [
-    "Condition",
-    "Victim",
-    "audit",
-    "check",
-    "defend",
-    "export_episodes",
-    "import_episodes",
-    "load_victim",
-    "read_episodes",
-    "read_observations",
-    "replay",
-    "rollout",
-    "wrap",
-]
-
 # Loaded on first use: torch takes seconds, and reports and simulator workers never need it.
 _HOMES = {
     "Condition": "conditions",
@@ -48,6 +33,7 @@ _HOMES = {
     "rollout": "episodes.rollout",
     "wrap": "auditing.wrapping",
 }
+__all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> Any:
