@@ -33,6 +33,14 @@ def test_episodes_come_home_from_another_host(tmp_path):
         assert rows.actions.iloc[0].tolist() == away[0].actions.tolist()
 
 
+def test_an_archive_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    ti.export_episodes("~/all.zip", store=filled(tmp_path / "away", toy_episode()).folder)
+    assert (tmp_path / "home/all.zip").exists() and not (tmp_path / "~").exists()
+    assert ti.import_episodes("~/all.zip", store=tmp_path / "other") == 1
+
+
 def test_an_export_of_some_rows_holds_those_alone_and_is_the_same_every_time(tmp_path):
     store = filled(tmp_path / "store", *map(toy_episode, range(3)))
     rows = ti.read_episodes(store.folder).query("start != 1")

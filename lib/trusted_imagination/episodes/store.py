@@ -105,7 +105,7 @@ def export_episodes(
     paths = source.paths() if only is None else [*map(source.path, sorted({*only.episode}))]
     if not paths:
         raise FileNotFoundError(f"{source.folder} holds no episodes. Name the store with `store=`.")
-    with files.replacing(Path(archive)) as file, zipfile.ZipFile(file, "w") as packed:
+    with files.replacing(Path(archive).expanduser()) as file, zipfile.ZipFile(file, "w") as packed:
         for first in range(0, len(paths), PACKED):
             undated = zipfile.ZipInfo(f"{first}{SUFFIX}")  # the same episodes give the same bytes
             packed.writestr(undated, _packed(map(_load, paths[first : first + PACKED])))
@@ -122,7 +122,7 @@ def import_episodes(archive: str | Path, *, store: str | Path | None = None) -> 
 
 def unpack(archive: str | Path) -> list[Episode]:
     try:
-        with zipfile.ZipFile(archive) as packed:
+        with zipfile.ZipFile(Path(archive).expanduser()) as packed:
             names = [name for name in packed.namelist() if name.endswith(SUFFIX)]
             episodes = [x for n in names for x in _parse(packed.open(n), f"{n} in {archive}")]
     except zipfile.BadZipFile as error:
