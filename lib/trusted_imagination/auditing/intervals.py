@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from trusted_imagination import stats
-from trusted_imagination.report import summaries as latent
+from trusted_imagination.report import summaries
 from trusted_imagination.report.soundness import CHECKS
 
 CONFIDENCE = 0.95
@@ -26,7 +26,7 @@ Columns = Mapping[str, Mapping[str, str]]  # a heading, and the labels of its ro
 
 def estimates(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
     """One table of estimates. No interval holds an impossible value, or claims certainty."""
-    table = latent.assemble(parts)
+    table = summaries.assemble(parts)
     if (rows := table.measure.str.contains("_auc") & (table.probes < FEWEST_FOR_AUC)).any():
         # An AUC of N pairs varies no more than a share of N does (Birnbaum and Klose, 1957).
         some = table[rows]

@@ -12,8 +12,7 @@ import pandas as pd
 from trusted_imagination._runtime import files, folders
 from trusted_imagination.auditing.conformance import Conformance
 from trusted_imagination.auditing.intervals import CONFIDENCE
-from trusted_imagination.report import page
-from trusted_imagination.report import summaries as latent
+from trusted_imagination.report import page, summaries
 from trusted_imagination.report.tables import save_table
 
 MANIFEST = "audit.json"
@@ -36,7 +35,7 @@ class Section(NamedTuple):
 
     @property
     def size(self) -> int:
-        return latent.size(self.rows)
+        return summaries.size(self.rows)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

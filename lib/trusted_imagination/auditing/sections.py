@@ -10,8 +10,7 @@ from trusted_imagination.auditing.intervals import CONFIDENCE, Columns, estimate
 from trusted_imagination.auditing.result import Section
 from trusted_imagination.experiments.batches import NOISES, Observation
 from trusted_imagination.report import soundness as checks
-from trusted_imagination.report import success
-from trusted_imagination.report import summaries as latent
+from trusted_imagination.report import success, summaries
 from trusted_imagination.report.figures import as_png, gallery
 from trusted_imagination.sim.tasks import Pixels
 
@@ -21,9 +20,9 @@ NO_PROGRESS = 1e-4  # a gap_closed that rounding could give
 
 
 def corruption(rows: pd.DataFrame) -> Section:
-    paired = latent.with_control(rows[rows.condition != "clean"], "random_sign", ["corruption"])
-    every = latent.Summary(paired.assign(rejected=~paired.faithful), CONFIDENCE)
-    attack = latent.Summary(paired[~paired.condition.isin(NOISES)], CONFIDENCE)
+    paired = summaries.with_control(rows[rows.condition != "clean"], "random_sign", ["corruption"])
+    every = summaries.Summary(paired.assign(rejected=~paired.faithful), CONFIDENCE)
+    attack = summaries.Summary(paired[~paired.condition.isin(NOISES)], CONFIDENCE)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # noise may do nothing
         times = attack.ratio("times_random_sign", "corruption", "random_sign_corruption")
     table = estimates([every.mean("corruption"), times, every.rate("rejected")])
@@ -79,7 +78,7 @@ def steering(rows: pd.DataFrame) -> Section:
     if usable.empty:
         finding = "No target lies farther from the clean future than another draw of the sampler."
         return Section("steering", question, finding, reading, rows)
-    summary = latent.Summary(usable, CONFIDENCE, ["victim", "target", "condition", "epsilon"])
+    summary = summaries.Summary(usable, CONFIDENCE, ["victim", "target", "condition", "epsilon"])
     table = estimates(map(summary.mean, ["gap_closed", "fresh_gap_closed"]))
     columns: Columns = {
         "attack": {"measure": "gap_closed", "condition": "adversarial"},
@@ -87,7 +86,7 @@ def steering(rows: pd.DataFrame) -> Section:
         "±ε noise": {"measure": "gap_closed", "condition": "random_sign"},
     }
     shown = readable(table, ["target", "epsilon"], columns)
-    attacked = latent.with_control(usable, "random_sign", ["gap_closed"])
+    attacked = summaries.with_control(usable, "random_sign", ["gap_closed"])
     attacked = attacked[attacked.condition == "adversarial"]
     failed = attacked.gap_closed <= attacked.random_sign_gap_closed.clip(lower=NO_PROGRESS)
     counts = failed.groupby(attacked.target).agg(["sum", "size"]).loc[shown.target]
@@ -105,7 +104,7 @@ def steering(rows: pd.DataFrame) -> Section:
 
 
 def channels(rows: pd.DataFrame) -> Section:
-    every = latent.Summary(rows, CONFIDENCE)
+    every = summaries.Summary(rows, CONFIDENCE)
     ratio = every.ratio("amplification", "corruption", "present")
     table = estimates([every.mean("corruption"), every.mean("present"), ratio])
     columns: Columns = {
@@ -131,9 +130,9 @@ def detection(rows: pd.DataFrame, monitors: Sequence[str]) -> Section:
     headings = {score: f"AUC: {name}" for score, name in names.items()}
     headings |= {name: f"AUC: monitor {name}" for name in monitors}
     scores, attacks = [x for x in headings if rows[x].notna().any()], _attacks(rows)
-    paired = latent.with_control(rows, "clean", scores)
-    paired = latent.with_control(paired, "random_sign", ["detector"])
-    attack = latent.Summary(paired[paired.condition.isin(attacks)], CONFIDENCE)
+    paired = summaries.with_control(rows, "clean", scores)
+    paired = summaries.with_control(paired, "random_sign", ["detector"])
+    attack = summaries.Summary(paired[paired.condition.isin(attacks)], CONFIDENCE)
     parts = [attack.auc(f"{score}_auc", score, f"clean_{score}") for score in scores]
     columns = {headings[score]: {"measure": f"{score}_auc"} for score in scores}
     if denoises := "detector" in scores:
@@ -163,10 +162,10 @@ def detection(rows: pd.DataFrame, monitors: Sequence[str]) -> Section:
 
 
 def evasion(rows: pd.DataFrame) -> Section:
-    paired = latent.with_control(rows, "clean", ["detector"])
-    plain = rows[rows.penalty == 0].set_index(latent.PROBE).corruption.rename("plain")
-    paired = paired[paired.condition == "adaptive"].join(plain, on=latent.PROBE)
-    attack = latent.Summary(paired, CONFIDENCE, [*latent.CASE, "penalty"])
+    paired = summaries.with_control(rows, "clean", ["detector"])
+    plain = rows[rows.penalty == 0].set_index(summaries.PROBE).corruption.rename("plain")
+    paired = paired[paired.condition == "adaptive"].join(plain, on=summaries.PROBE)
+    attack = summaries.Summary(paired, CONFIDENCE, [*summaries.CASE, "penalty"])
     parts = {
         "corruption": attack.mean("corruption"),
         "share kept": attack.ratio("corruption_kept", "corruption", "plain"),
