@@ -11,11 +11,20 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from trusted_imagination._runtime import precision
 from trusted_imagination._runtime.settings import Attack, check_budget
 from trusted_imagination.objectives import Loss
-from trusted_imagination.victims.protocol import Attacker, Frames, PerExample, Step, Victim
+from trusted_imagination.victims.protocol import (
+    Approximable,
+    Attacker,
+    Frames,
+    PerExample,
+    Step,
+    Victim,
+)
 
 FIRST_STEP, MOMENTUM = 1.25, 0.4  # of the `annealed` rule; chosen on training frames
+LONGEST_STEP = 3.2 / 255  # from the previous perturbation; chosen likewise
 SPSA_TILE, SPSA_RADIUS = 8, 0.5  # pixels that share a sign, and the query's size over ε
 STRIDE = 7919  # a prime: a draw rolled by multiples of it serves as further draws
 
@@ -68,13 +77,15 @@ def constant(epsilon: float, attack: Attack) -> Rule:
 def annealed(epsilon: float, attack: Attack) -> Rule:
     """Sign steps with momentum, which start long and shrink toward α."""
     momentum: Frames | float = 0.0
-    taken = itertools.count()
+    taken, first = itertools.count(), FIRST_STEP
+    if attack.start == "previous":  # longer steps would undo what they start from
+        first = max(attack.step_fraction, min(first, LONGEST_STEP / epsilon))
 
     def rule(gradient: Frames) -> Frames:
         nonlocal momentum
         last, left = attack.step_fraction, 1 - next(taken) / attack.steps
         momentum = direction = MOMENTUM * momentum + gradient / _size(gradient).clamp(min=1e-30)
-        return (last + (FIRST_STEP - last) * left) * epsilon * direction.sign()
+        return (last + (first - last) * left) * epsilon * direction.sign()
 
     return rule
 
@@ -111,14 +122,32 @@ def spsa(epsilon: float, draw: Frames, queries: int) -> Estimate:
     return estimate
 
 
-def pgd(loss: Loss, pixels: Frames, *, epsilon: float, draw: Frames, **settings: Any) -> Frames:
+def pgd(
+    loss: Loss,
+    pixels: Frames,
+    *,
+    epsilon: float,
+    draw: Frames,
+    previous: Frames | None = None,
+    **settings: Any,
+) -> Frames:
     """Algorithm 1 under these `settings`, the fields of `Attack`.
 
-    The search starts at `pixels + ε · draw`, and takes all its randomness from `draw`.
+    The search starts at `pixels + ε · draw`, or with `start="previous"` at `pixels + previous`.
+    It takes all its randomness from `draw`.
     """
     attack = Attack.checked(settings)
+    search = functools.partial(_search, loss, pixels, epsilon)
     draws = [draw, *(_another(draw, -restart) for restart in range(1, attack.restarts))]
-    best = _lowest(loss, [_search(loss, pixels, epsilon, each, attack) for each in draws])
+    starts = [each * (attack.start != "zero") for each in draws]
+    if attack.start == "previous" and epsilon > 0:
+        previous = torch.zeros_like(pixels) if previous is None else previous
+        missing = _size(previous) == 0
+        if not can_inspect(pixels) or missing.any():
+            fresh = search(attack.model_copy(update={"start": "uniform"}), draw, draw)
+            previous = torch.where(missing, fresh - pixels, previous)
+        starts[0] = previous / epsilon
+    best = _lowest(loss, [search(attack, *each) for each in zip(starts, draws, strict=True)])
     # A single alarm flags the episode, so an evader also tries scaled-down perturbations.
     shares = [0.5**n for n in range(1, attack.retreats)] + [0.0] * (attack.retreats > 0)
     smaller = [pixels.lerp(best, share) for share in shares]
@@ -171,8 +200,13 @@ def minimising(objective: Callable[[Victim, Step], Loss]) -> Attacker:
     """An attacker that runs `pgd`, with the step's settings, on `objective(victim, step)`."""
 
     def attacker(victim: Victim, step: Step) -> Frames:
-        loss, settings = objective(victim, step), step.attack.model_dump()
-        return pgd(loss, step.pixels, epsilon=step.epsilon, draw=step.draw, **settings)
+        if step.attack.approximate and isinstance(victim, Approximable):
+            victim = victim.approximate()  # whose own clean future is then the one to leave
+            step = step._replace(
+                clean=victim.imagine(step.latent, step.context, step.noise).detach()
+            )
+        settings = step.attack.model_dump() | {"draw": step.draw, "previous": step.previous}
+        return pgd(objective(victim, step), step.pixels, epsilon=step.epsilon, **settings)
 
     return attacker
 
@@ -206,13 +240,16 @@ def can_inspect(pixels: Frames) -> bool:
     return not (pixels.is_meta or (pixels.is_cuda and torch.cuda.is_current_stream_capturing()))
 
 
-def _search(loss: Loss, pixels: Frames, epsilon: float, draw: Frames, attack: Attack) -> Frames:
-    """One run of `descend`. It refuses a loss whose gradient could not guide it."""
-    start = perturb(pixels, draw * (attack.start == "uniform"), epsilon=epsilon)
+def _search(
+    loss: Loss, pixels: Frames, epsilon: float, attack: Attack, direction: Frames, draw: Frames
+) -> Frames:
+    """One run of `descend`, from ε · direction. It refuses a gradient that could not guide it."""
+    start = perturb(pixels, direction, epsilon=epsilon)
     if epsilon == 0:
         return start
     exact = attack.gradient == "backprop"
-    estimate = value_and_gradient if exact else spsa(epsilon, draw, attack.queries)
+    backprop = precision.lowered(value_and_gradient) if attack.approximate else value_and_gradient
+    estimate = backprop if exact else spsa(epsilon, draw, attack.queries)
     gradient_ok = torch.ones_like(pixels[:, 0, 0, 0, 0], dtype=torch.bool)
 
     def shown(frames: Frames) -> Frames:

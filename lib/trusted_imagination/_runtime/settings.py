@@ -84,14 +84,18 @@ class Settings(pydantic.BaseModel, frozen=True):
             raise ValueError(f"{where}: {message}" if where else message) from None
 
 
+FAST = {"steps": 3, "rule": "annealed", "start": "previous", "keep": "last", "approximate": True}
+
+
 class Attack(Settings, frozen=True):
-    """What the paper leaves open in Algorithm 1."""
+    """What the paper leaves open in Algorithm 1. The word "fast" stands for `FAST`."""
 
     steps: Count = 10
     step_fraction: Annotated[float, Field(gt=0, le=2)] = 0.25  # α over ε
     # The paper's steps, or ones with momentum that start long and shrink toward α.
     rule: Literal["constant", "annealed"] = "constant"
-    start: Literal["uniform", "zero"] = "uniform"
+    # Where there is no `previous` perturbation, an extra search from a uniform start makes one.
+    start: Literal["uniform", "zero", "previous"] = "uniform"
     keep: Literal["best", "last"] = "best"  # iterate; `last` saves a forward pass
     restarts: Count = 1
     # Also try the result halved again and again, and at the last of these tries no change at all.
@@ -99,3 +103,14 @@ class Attack(Settings, frozen=True):
     rounded: bool = False  # to 8 bits, inside the budget
     gradient: Literal["backprop", "spsa"] = "backprop"
     queries: Count = 8  # pairs of evaluations in each of SPSA's steps
+    # Search with bfloat16 products, on the victim's cheaper stand-in if it has one.
+    # Left out of the JSON when off, because that JSON names stored episodes.
+    approximate: bool = Field(default=False, exclude_if=lambda on: not on)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _named(cls, values: Any) -> Any:
+        if isinstance(values, str):
+            check_choice("named attack", values, ["fast"])
+            return FAST
+        return values

@@ -86,6 +86,7 @@ def events(
     group: Callable[[Job], Hashable] = lambda job: None,
     answer: Callable[[list[Any]], list[Any]] | None = None,
     timeout: float = TIMEOUT,
+    first: Callable[[Job], Any] | None = None,
 ) -> Generator[Event, None, None]:
     """Yield each result, and each note that a job `tell`s, once. A job's error is raised at once.
 
@@ -93,6 +94,7 @@ def events(
     `answer` replies to all the questions that are waiting at once, while other workers go on.
     A worker that dies, or is silent for `timeout` seconds, is replaced, and its job begun again.
     The time that it waits for an answer does not count.
+    The first worker runs `first` in place of `function`, if that is given.
     """
     queues: dict[Hashable, deque[int]] = defaultdict(deque)
     for number, job in enumerate(jobs):
@@ -104,7 +106,7 @@ def events(
     def employ(worker: _Worker, *, new: bool) -> None:
         if (index := worker.take(queues, team)) is not None:
             if new:
-                worker.prepare(shipped, timeout)
+                worker.prepare(pack(first) if first and worker is team[0] else shipped, timeout)
             worker.start(jobs[index])
 
     try:

@@ -56,7 +56,7 @@ def audit(
     penalties: float | Iterable[float] = (2, 8),
     thorough: bool = False,
     closed_loop: bool | Mapping[str, Any] = False,
-    attack: Attack | Mapping[str, Any] | None = None,
+    attack: Attack | Mapping[str, Any] | str | None = None,
     seed: int = 0,
     batch: int | None = None,
     **unknown: object,

@@ -92,7 +92,8 @@ class Agent:
                 "Run that episode on the CPU, where the error names the cause."
             )
         monitors = {name: each.tolist() for name, each in outcome.scores.items()}
-        carries = "previous" in self.models.condition(trial.treatment).uses
+        attack, uses = trial.treatment.attack, self.models.condition(trial.treatment).uses
+        carries = "previous" in uses or (attack and attack.start == "previous")
         played, decisions = actions.shape[1] - self.victim.tail, []
         for i, request in enumerate(requests):
             scores = {name: each[i] for name, each in monitors.items()}

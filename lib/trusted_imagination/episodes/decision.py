@@ -58,8 +58,9 @@ def decide(
     pixels, draw, action_noise, noise, recalled, number, previous, context = inputs
     latent = changed = victim.encode(pixels)
     predicts = victim.next_look is not None and recalled[:, 0].shape == latent.shape
+    plans = isinstance(victim, Planner)
     proposed, clean = context, recalled  # the clean future is imagined only if something reads it
-    if condition.stages or condition.swapped or monitors:
+    if condition.stages or condition.swapped or monitors or not plans:
         if isinstance(victim, Planner):
             proposed = context._replace(actions=victim.propose(latent, context, action_noise)[:, 0])
         clean = victim.imagine(latent, proposed, noise)
@@ -72,7 +73,7 @@ def decide(
         monitors=monitors,
     )
 
-    attacked, damage = pixels, torch.zeros_like(context.proprio[:, 0])
+    attacked, future, damage = pixels, clean, torch.zeros_like(context.proprio[:, 0])
     if condition.stages:
         if condition.camera:
             attacked = draw
@@ -81,17 +82,20 @@ def decide(
         else:
             attacked = condition.apply(victim, step)
         changed = victim.encode(attacked)
-        damage = corruption(victim.imagine(changed, proposed, noise), clean)
+        future = victim.imagine(changed, proposed, noise)
+        damage = corruption(future, clean)
+    elif condition.swapped:
+        damage = corruption(recalled, clean)
 
     sight = mpc.Sight(*(changed if x in condition.stages else latent for x in mpc.Sight._fields))
-    if condition.swapped:
-        actions = cast(Policy, victim).execute(latent, recalled, proposed)
-        plan, damage = mpc.Plan(actions, proposed.actions, recalled), corruption(recalled, clean)
-    elif isinstance(victim, Planner):
+    if isinstance(victim, Planner) and not condition.swapped:
         draws = {"action_noise": action_noise, "noise": noise}
         plan = mpc.plan(victim, sight, context, **draws, ranking=condition.ranking)
-    else:
-        plan = mpc.react(cast(Policy, victim), sight, context, noise=noise)
+    else:  # the future to act on is already known
+        future = future if "imagination" in condition.stages else clean
+        future = recalled if condition.swapped else future
+        actions = cast(Policy, victim).execute(sight.vision, future, proposed)
+        plan = mpc.Plan(actions, proposed.actions, future)
 
     step = step._replace(context=context._replace(actions=plan.candidate))
     shown = attacked if "imagination" in condition.stages else pixels

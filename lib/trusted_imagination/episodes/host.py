@@ -1,6 +1,7 @@
 """Play episodes on this machine: the user's own, or one of a cluster's."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 from collections import Counter
@@ -9,13 +10,14 @@ from importlib.metadata import version
 from typing import Annotated, Any, Protocol
 
 import cloudpickle
+import torch
 from pydantic import Field
 
 from trusted_imagination._runtime import memory, provenance, workers
 from trusted_imagination._runtime.settings import Count, Settings
 from trusted_imagination.episodes.agent import Agent, Models
 from trusted_imagination.episodes.job import Differs, Job, loop_digest
-from trusted_imagination.episodes.play import play
+from trusted_imagination.episodes.play import Decision, Request, play
 from trusted_imagination.episodes.records import Episode, Platform, Trial
 from trusted_imagination.episodes.streaming import agent_for
 from trusted_imagination.identity import keys
@@ -53,13 +55,18 @@ def local_platform(victim: Victim, batch: int) -> Platform:
 
 
 class Host:
-    def __init__(self, models: Models, resources: Resources, *, watched: bool) -> None:
-        self._models, self._resources, self._watched = models, resources, watched
+    def __init__(
+        self, models: Models, resources: Resources, *, watched: bool, shipped: bool = False
+    ) -> None:
+        """`shipped` says that no code of the user's takes part, which might hang or crash."""
+        self._models, self._resources = models, resources
+        self._watched, self._shipped = watched, shipped
         singly = models.large or device_of(models.victim).type == "cpu"
         self.platform = local_platform(
             models.victim, resources.batch or (1 if singly else GPU_BATCH)
         )
         self._agent = agent_for(models, self.platform.batch)
+        self._in_workers = singly and self.platform.batch == 1 and not models.large
 
     def play(self, trials: Sequence[Trial]) -> Generator[workers.Event, None, None]:
         about: dict[str, Any] = {"platform": self.platform, "provenance": provenance.machine()}
@@ -72,11 +79,15 @@ class Host:
                 yield event
 
     def _events(self, trials: Sequence[Trial]) -> Generator[workers.Event, None, None]:
-        """On a CPU each worker decides for itself. Otherwise the driver decides for all."""
+        """On a CPU each worker decides for itself. Otherwise the driver decides for all.
+
+        With shipped code it also decides for the first worker, which then need not load torch.
+        """
         if self.platform.simulator == "toy":
             yield from self._without_workers(trials)
             return
-        if self.platform.device != "cpu" or self.platform.batch > 1 or self._models.large:
+        alone = self._shipped and 1 in (self._resources.workers, len(trials))
+        if alone or not self._in_workers:
             yield from self._run(trials, None)
             return
         left, heard = dict.fromkeys(trials), Counter[Trial]()
@@ -91,11 +102,10 @@ class Host:
                 "Workers cannot rebuild the victim, attackers or monitors as this process holds "
                 "them, so it makes every decision itself. That uses one core."
             )
-            with one_thread():  # as a worker has, so that the episodes are the same
-                for event in self._run(list(left), None):
-                    heard[event.job] -= event.kind == "note"
-                    if event.kind != "note" or heard[event.job] < 0:
-                        yield event
+            for event in self._run(list(left), None):
+                heard[event.job] -= event.kind == "note"
+                if event.kind != "note" or heard[event.job] < 0:
+                    yield event
 
     def _parcel(self) -> bytes:
         opening = functools.partial(_checked, self._agent, keys.held(self._models))
@@ -106,14 +116,22 @@ class Host:
 
     def _run(self, trials: Sequence[Trial], parcel: bytes | None) -> Iterator[workers.Event]:
         protocols = {x.treatment: self._agent.protocol(x.treatment) for x in trials}
+        asking = Job(protocols, loop_digest(protocols), self._watched, None)
         return workers.events(
-            Job(protocols, loop_digest(protocols), self._watched, parcel),
+            dataclasses.replace(asking, parcel=parcel),
             trials,
             workers=self._resources.workers,
             group=lambda trial: trial.task,
-            answer=self._agent.answer,
+            answer=self._answer,
             timeout=self._resources.timeout,
+            first=asking if self._shipped else None,
         )
+
+    def _answer(self, requests: list[Request]) -> list[Decision]:
+        # On one thread, as a worker would, so that the episodes are the same whoever decides.
+        threads = one_thread() if self._in_workers else contextlib.nullcontext()
+        with threads, torch.inference_mode(False):
+            return self._agent.answer(requests)
 
     def _without_workers(self, trials: Sequence[Trial]) -> Iterator[workers.Event]:
         for trial in trials:

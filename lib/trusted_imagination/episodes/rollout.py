@@ -12,14 +12,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from trusted_imagination._runtime import provenance
+from trusted_imagination._runtime import provenance, workers
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.settings import Attack
-from trusted_imagination._runtime.workers import TIMEOUT
 from trusted_imagination.conditions import Condition
 from trusted_imagination.defences import Alarm
 from trusted_imagination.episodes import recall
-from trusted_imagination.episodes.agent import Models
 from trusted_imagination.episodes.host import Host, Player, Resources
 from trusted_imagination.episodes.play import Request
 from trusted_imagination.episodes.records import Episode, Trial
@@ -43,7 +41,7 @@ def rollout(
     condition: str | Condition | Iterable[str | Condition] = "clean",
     epsilon: float | Iterable[float] = 0.01,
     seed: int | Iterable[int] = 0,
-    attack: Attack | Mapping[str, Any] | None = None,
+    attack: Attack | Mapping[str, Any] | str | None = None,
     surrogate: Victim | None = None,
     pattern: ArrayLike | None = None,
     penalty: float | Iterable[float] | None = None,
@@ -56,7 +54,7 @@ def rollout(
     platform: str = "local",
     workers: int | None = None,
     batch: int | None = None,
-    timeout: float = TIMEOUT,
+    timeout: float = workers.TIMEOUT,
     client: "Client | None" = None,
     load: Callable[[], Victim] | None = None,
     watch: Callable[[Request], object] | None = None,
@@ -75,6 +73,7 @@ def rollout(
     return paired(victim, [{}], **settings)[0]
 
 
+@workers.kept(share=True)  # the worker that names the renderer goes on to play
 def paired(
     victim: Victim,
     variants: Sequence[Mapping[str, Any]],
@@ -93,8 +92,8 @@ def paired(
     for name in itertools.chain(*variants):
         check_choice("parameter of a variant", name, [x for x in defaults if x not in SHARED])
     shared = defaults | shared
-    folder, platform, workers, batch, timeout, client, load, watch = map(shared.pop, SHARED)
-    resources = Resources.checked({"workers": workers, "batch": batch, "timeout": timeout})
+    resources = Resources.checked({name: shared.pop(name) for name in Resources.model_fields})
+    folder, platform, client, load, watch = (shared.pop(name) for name in SHARED if name in shared)
     if load is not None and (client is None or isinstance(load, Victim) or not callable(load)):
         raise ValueError("`load` is a function that gives the victim to each worker of a `client`.")
 
@@ -109,7 +108,7 @@ def paired(
     for each in designs:
         recall.remember(each.models, each.trials)
         if here := [trial for trial in each.trials if trial not in chosen]:
-            with _player(each.models, resources, watch is not None, client, load) as player:
+            with _player(each, resources, watch is not None, client, load) as player:
                 local = player.platform.key
                 if missing := [trial for trial in here if local not in found[trial]]:
                     _measure(player, missing, each, store, watch, found)
@@ -148,21 +147,24 @@ def _platforms(found: Played, wanted: str, prefer: Collection[str]) -> dict[Tria
 
 
 def _player(
-    models: Models,
+    design: Design,
     resources: Resources,
     watched: bool,
     client: "Client | None",
     load: Callable[[], Victim] | None,
 ) -> contextlib.AbstractContextManager[Player]:
     if client is None:
-        return contextlib.nullcontext(Host(models, resources, watched=watched))
+        shipped = all(key.shipped for key in design.keys.values())
+        return contextlib.nullcontext(
+            Host(design.models, resources, watched=watched, shipped=shipped)
+        )
     try:
         from trusted_imagination.episodes.cluster import Cluster
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             '`client` needs Dask: pip install "trusted-imagination[cluster]".', name=error.name
         ) from error
-    return Cluster(client, models, resources, watched=watched, load=load).opened()
+    return Cluster(client, design.models, resources, watched=watched, load=load).opened()
 
 
 def _measure(

@@ -138,8 +138,11 @@ def _without_estimator(victim: Any) -> Iterator[None]:
     if not getattr(victim, "straight_through", False):
         yield
         return
+    # A defended victim passes the setting on, and the one inside may have had it off.
+    before = {x: x.straight_through for x in victim.modules() if hasattr(x, "straight_through")}
     victim.straight_through = False
     try:
         yield
     finally:
-        victim.straight_through = True
+        for each, value in before.items():
+            each.straight_through = value

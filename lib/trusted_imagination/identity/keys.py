@@ -17,7 +17,7 @@ from trusted_imagination.identity import simulator, victims
 from trusted_imagination.identity.behaviour import behaviour
 from trusted_imagination.identity.values import Unidentifiable
 from trusted_imagination.observations import as_frames
-from trusted_imagination.victims.protocol import Victim
+from trusted_imagination.victims.protocol import Approximable, Victim
 
 BUILT_IN = dict(CONDITIONS)  # whatever a user later puts in that table
 ROLES = ("", "surrogate ")
@@ -73,6 +73,9 @@ def keys(models: Models, treatments: Iterable[Treatment]) -> dict[Treatment, Key
 
         def ask(respond: Callable[[Victim], Response]) -> Response:
             parts = dict(zip(ROLES, map(respond, used), strict=False))
+            approximates = treatment.attack and treatment.attack.approximate
+            if approximates and isinstance(used[-1], Approximable):  # which no toy is
+                parts["stand-in "] = victims.response(used[-1].approximate())
             if (own or models.monitors) and not models.large:
                 parts["decision "] = _decision(models, treatment)
             return Response.joined(parts)

@@ -24,11 +24,8 @@ def is_library(module: str) -> bool:
         return module.startswith(OPAQUE)
     if top in sys.stdlib_module_names or top.startswith(GENERATED):
         return True
-    place = _place(top)
-    sites = (
-        [x for x in place.parents if x.name in ("site-packages", "dist-packages")] if place else []
-    )
-    return bool(sites) and top not in _from_source(sites[0])
+    site = _site(_place(top))
+    return site is not None and top not in _from_source(site)
 
 
 def name(module: str, member: str) -> str:
@@ -43,13 +40,19 @@ def name(module: str, member: str) -> str:
     return f"{module} {member} {getattr(sys.modules.get(top), '__version__', '')} {content}"
 
 
-def _place(top: str) -> Path | None:
+def _place(top: str) -> str | None:
     if top == "__main__" or not top:
         return None
     module = sys.modules.get(top)
     spec = getattr(module, "__spec__", None) if module else importlib.util.find_spec(top)
     places = [*(spec.submodule_search_locations or ()), spec.origin] if spec else [None]
-    return Path(places[0]) if places[0] else None
+    return places[0]
+
+
+@functools.cache
+def _site(place: str | None) -> Path | None:
+    folders = Path(place).parents if place else ()
+    return next((x for x in folders if x.name in ("site-packages", "dist-packages")), None)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Keep a scene's texels, up to 300 MB, out of its model: MuJoCo would hold four copies of them.
 
 The model is compiled with one-texel stand-ins. The real textures go to OpenGL one at a time.
+Compiled models and decoded textures are cached on disk: they are half of the time to open a scene.
 """
 
 import contextlib
@@ -8,6 +9,7 @@ import ctypes
 import gc
 import sys
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,7 +19,8 @@ from xml.etree.ElementTree import Element
 import mujoco
 import numpy as np
 
-from trusted_imagination.sim import stock
+from trusted_imagination._runtime import files, folders
+from trusted_imagination.sim import assets, stock
 
 Texture = dict[str, str]  # the attributes of a <texture>
 
@@ -36,14 +39,13 @@ def set_aside() -> Iterator[list[Texture]]:
     from robosuite.utils.binding_utils import MjSim
 
     textures: list[Texture] = []
-    compile_model = MjSim.from_xml_string
 
     def compile_without_texels(xml: str) -> Any:
         root = ElementTree.fromstring(xml)
         for element in root.iter("texture"):
             textures.append(element.attrib)
             element.attrib = _stand_in(element.attrib)
-        return compile_model(ElementTree.tostring(root, encoding="unicode"))
+        return MjSim(_compiled(root, _sources()))
 
     gc.collect()  # the last scene, whose objects form cycles
     _release_memory()
@@ -62,20 +64,39 @@ def render_context(model: Any, textures: list[Texture]) -> Any:
         model.mat_texid[model.mat_texid == index] = originals.setdefault(unnamed, index)
 
     context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_150)
+    slots, sources = context.texture.copy(), _sources()
     for index in originals.values():
         _release_memory()
-        mujoco.mjr_uploadTexture(_carrier(textures, index), context, index)
+        # A model of this texture alone, so that MuJoCo decodes the file and scenes share it.
+        root = Element("mujoco")
+        asset = ElementTree.SubElement(root, "asset")
+        ElementTree.SubElement(asset, "texture", textures[index] | {"name": "only"})
+        context.texture[0] = slots[index]
+        mujoco.mjr_uploadTexture(_compiled(root, sources), context, 0)
+    context.texture[0] = slots[0]
     _release_memory()
     return context
 
 
-def _carrier(textures: list[Texture], index: int) -> Any:
-    """A model with one real texture, at its own index, so that MuJoCo decodes the file."""
-    root = Element("mujoco")
-    asset = ElementTree.SubElement(root, "asset")
-    for texture in [*map(_stand_in, textures[:index]), textures[index]]:
-        ElementTree.SubElement(asset, "texture", texture)
-    return mujoco.MjModel.from_xml_string(ElementTree.tostring(root, encoding="unicode"))
+def _sources() -> list[str]:
+    """What a compiled model depends on besides its XML. The robot's meshes are robosuite's."""
+    return [mujoco.__version__, version("robosuite"), assets.digest()]
+
+
+def _compiled(root: Element, sources: list[str]) -> Any:
+    xml = ElementTree.tostring(root, encoding="unicode")
+    name = files.digest([*sources, xml.replace(sys.prefix, "")])  # environments share it
+    path = folders.cache() / "scenes" / f"{name}.mjb"
+    if path.exists():
+        with contextlib.suppress(ValueError):  # a damaged file is written again
+            return mujoco.MjModel.from_binary_path(str(path))
+    model = mujoco.MjModel.from_xml_string(xml)
+    _release_memory()
+    content = np.empty(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, content)
+    with contextlib.suppress(OSError), files.replacing(path) as file:  # a full disk only costs time
+        file.write(content.data)
+    return model
 
 
 def _stand_in(texture: Texture) -> Texture:

@@ -90,10 +90,11 @@ class Defended(Victim):
         return getattr(self.victim, method)(*map(shown, arguments), **named)
 
 
-def _resumed(self: Defended, memory: Any, noise: Chunk) -> Defended:
-    later = copy.copy(self)
-    later._modules = self._modules | {"victim": self.call("resumed", memory, noise)}
-    return later
+def _around(self: Defended, method: str, *arguments: Any, **options: Any) -> Defended:
+    """The same filter, around the victim that this method returns."""
+    other = copy.copy(self)
+    other._modules = self._modules | {"victim": self.call(method, *arguments, **options)}
+    return other
 
 
 def _remember(self: Defended, pixels: Frames, actions: Chunk) -> Any:
@@ -113,7 +114,8 @@ def defend(
     if isinstance(filter, nn.Module) and filter.training:  # the user's own is left as it is
         filter = copy.deepcopy(filter).eval()
     methods: dict[str, Any] = {x: functools.partialmethod(Defended.call, x) for x in OPTIONAL}
-    methods |= {"resumed": _resumed, "remember": _remember}
+    methods |= {x: functools.partialmethod(_around, x) for x in ("resumed", "approximate")}
+    methods["remember"] = _remember
     # An ability is recognised by its methods, so the class has those of this victim and no others.
     own = {method: each for method, each in methods.items() if hasattr(victim, method)}
     options = _Options.checked({"draws": draws, "seed": seed})

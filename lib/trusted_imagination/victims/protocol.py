@@ -72,6 +72,14 @@ class Denoiser(Protocol):
 
 
 @runtime_checkable
+class Approximable(Protocol):
+    """A victim that the fast attacker can search more cheaply. No result is read from that."""
+
+    def approximate(self) -> Victim:
+        """A stand-in with the same latents and nearly the same futures, from fewer steps, say."""
+
+
+@runtime_checkable
 class Decoder(Protocol):
     """A victim whose latents, and so whose imagined frames, can be looked at."""
 

@@ -1,8 +1,10 @@
 """What the reference victims have in common besides their layers."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Self
 
 import torch
 from jaxtyping import Float, Int
@@ -10,8 +12,6 @@ from torch import Tensor
 
 from trusted_imagination.victims.blocks import Future, Present
 from trusted_imagination.victims.protocol import Context, PerExample, Victim
-
-SCHEDULE = (1.0, 0.8, 0.6, 0.0)  # the sampler's levels: a future is settled while noise is high
 
 Level = float | Float[Tensor, "batch 1 1 1"]
 
@@ -35,6 +35,9 @@ class Reference(Victim):
 class Flow(Reference):
     """Imagines by flow matching, along a straight path from noise (level 1) to the future."""
 
+    # The sampler's levels: a future is settled while noise is high.
+    schedule: tuple[float, ...] = (1.0, 0.8, 0.6, 0.0)
+
     @abstractmethod
     def noised(self, future: Future, latent: Present, noise: Future, level: Level) -> Future:
         """The point of the path at `level`."""
@@ -54,7 +57,13 @@ class Flow(Reference):
     def imagine(self, latent: Present, context: Context, noise: Future, **hints: Tensor) -> Future:
         """`hints` go to `denoise`. Only training gives any."""
         future = self.noised(noise, latent, noise, 1.0)
-        for level, lower in pairwise(SCHEDULE):
+        for level, lower in pairwise(self.schedule):
             velocity = self.velocity(future, latent, context, level, **hints)
             future = future - (level - lower) * velocity
         return future
+
+    def approximate(self) -> Self:
+        """The same networks, with a sampler of one step."""
+        coarse = copy.copy(self)
+        coarse.schedule = (1.0, 0.0)
+        return coarse
