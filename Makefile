@@ -7,7 +7,7 @@ export PYTHONNOUSERSITE := 1
 PYTHON := "$(VENV)/bin/python"
 DVC := $(PYTHON) -m dvc
 
-.PHONY: paper test demo verify status bench train lab env data
+.PHONY: paper test demo verify status bench gpu train lab env data
 
 paper: data  ## Run what is stale, re-execute every table and figure notebook, and write results/paper.html
 	$(PYTHON) -m trusted_imagination.pipeline.paper
@@ -28,9 +28,11 @@ status: data  ## Bring the fingerprints up to date, and list the stages that are
 	$(DVC) repro fingerprints/dvc.yaml
 	$(DVC) status
 
-bench: data  ## Time us beside the baselines, and write results/benchmarks.csv
-	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target .venv/peers -r benchmarks/peers.txt
+bench: data .venv/peers  ## Time us beside the baselines, and write results/benchmarks.csv
 	PYTHONPATH=.venv/peers $(PYTHON) -m benchmarks $(ONLY)
+
+gpu: data .venv/peers  ## Run the GPU's tests and benchmarks, in 8 minutes at most
+	PYTHONPATH=.venv/peers $(PYTHON) -m benchmarks.gpu
 
 train: data  ## Train one victim again, as in `make train VICTIM=video`
 	$(if $(VICTIM),,$(error Name one: make train VICTIM=latent, video or token))
@@ -45,8 +47,10 @@ data: env  ## Restore data/ and artifacts/, and keep any measurement that DVC ha
 
 env: $(READY)
 
-.venv/tutorial: tests/tutorial.txt $(READY)
-	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $@ -r $<
+.venv/tutorial: tests/tutorial.txt
+.venv/peers: benchmarks/peers.txt
+.venv/tutorial .venv/peers: $(READY)
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $@ -r $(filter %.txt,$^)
 	touch $@
 
 $(READY): environment.yml pyproject.toml constraints.txt

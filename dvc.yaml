@@ -186,6 +186,13 @@ stages:
     params: [victims.disconnected, victims.reactive, seed, rollout, attack, disconnected]
     outs: [artifacts/disconnected.csv.gz: *kept, artifacts/episodes/disconnected.zip: *kept]
     meta: {minutes: 90}
+  fast:
+    cmd: ${run} notebooks/measure/fast.ipynb
+    deps: [fingerprints/notebooks/fast.json, fingerprints/victims/planner.json,
+           fingerprints/attack.json, fingerprints/simulator.json]
+    params: [victims.planner, seed, rollout, attack, fast]
+    outs: [artifacts/fast.csv.gz: *kept, artifacts/episodes/fast.zip: *kept]
+    meta: {minutes: 12}
   gate:
     cmd: ${run} notebooks/measure/gate.ipynb
     deps: [fingerprints/notebooks/gate.json, fingerprints/victims/reactive.json,
@@ -481,6 +488,13 @@ stages:
            lib/trusted_imagination/defences.py]
     params: [attack.steps, confidence, probes.victims, victims]
     outs: [results/convergence.csv: *git, results/plots/convergence.csv: *git]
+    meta: {part: "Our checks, beyond the paper"}
+  fast_attacker:
+    cmd: ${run} notebooks/fast_attacker.ipynb
+    deps: [notebooks/fast_attacker.ipynb, artifacts/fast.csv.gz, lib/trusted_imagination/report,
+           lib/trusted_imagination/stats.py]
+    params: [confidence]
+    outs: [results/fast_attacker.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
   extension1:
     cmd: ${run} notebooks/extension1_pathways.ipynb

@@ -65,6 +65,11 @@ disconnected:
   episodes: 20                # ours
   epsilon: 0.1                # ours: Section 5.2 gives none
 
+fast:                         # the fast attacker beside Algorithm 1, on the planner
+  task: 4                     # ours
+  episodes: 20                # ours
+  epsilon: 0.0035             # ours: it should break some episodes, and not all
+
 gate:
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
   episodes: 9                 # Section 8 has 179 in all; these are 90 clean and 90 attacked

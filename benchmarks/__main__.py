@@ -4,7 +4,19 @@ import argparse
 
 import pandas as pd
 
-from benchmarks import attack, calls, footprint, lingbot, paper, simulator, table8
+from benchmarks import (
+    attack,
+    calls,
+    episodes,
+    footprint,
+    interfaces,
+    lingbot,
+    paper,
+    simulator,
+    startup,
+    stream,
+    table8,
+)
 from trusted_imagination._runtime.choices import check_choice
 from trusted_imagination._runtime.provenance import machine
 from trusted_imagination.pipeline.commands import run_command
@@ -14,9 +26,13 @@ from trusted_imagination.report.tables import save_table
 GROUPS = {
     "simulator": simulator,
     "attack": attack,
+    "stream": stream,
+    "episodes": episodes,
+    "startup": startup,
     "footprint": footprint,
     "table8": table8,
     "calls": calls,
+    "interfaces": interfaces,
     "lingbot": lingbot,
     "paper": paper,
 }

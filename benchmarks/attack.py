@@ -1,8 +1,10 @@
 """Our attack against the PGD of ART, Foolbox and torchattacks, on one victim and one loss."""
 
 import functools
+import itertools
 import statistics
 from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import torch
 from jaxtyping import Float
@@ -12,28 +14,33 @@ import trusted_imagination as ti
 from benchmarks.rows import Row, timed
 from trusted_imagination import attacks, objectives, probes
 from trusted_imagination._runtime.graphs import graphed
-from trusted_imagination.experiments.batches import batches, select
+from trusted_imagination._runtime.settings import Attack
+from trusted_imagination.conditions import CONDITIONS
+from trusted_imagination.experiments.batches import Batch, batches, select
 from trusted_imagination.metrics import gap_closed
 from trusted_imagination.observations import device_of
 from trusted_imagination.pipeline.project import open_project
 from trusted_imagination.victims.protocol import Frames, Imagined, Victim
 
-EPSILON, STEPS, REPEATS = 0.01, 10, 5
+EPSILON, STEPS, REPEATS = 0.01, 10, 3
 STEP = EPSILON / 4
 
 Images = Float[Tensor, "batch 6 height width"]  # the peers expect one image, so views are stacked
 
 
 class Problem:
-    """A batch of probes, and the untargeted loss on it."""
+    """A batch of observations, and the untargeted loss on it."""
 
-    def __init__(self, victim: Victim, batch: int) -> None:
+    def __init__(self, some: Batch) -> None:
+        self.victim, self.pixels, self.context = some.victim, some.pixels, some.context
+        self.noise, self.clean, self.step = some.noise, some.clean, some.step(EPSILON)
+        self.loss = objectives.untargeted(self.victim, self.context, self.noise, clean=self.clean)
+
+    @classmethod
+    def on_probes(cls, victim: Victim, batch: int) -> Self:
         known = select(probes.load(open_project().probes), range(10), range(10))
         chosen = [known[11 * index % len(known)] for index in range(batch)]
-        (some,) = batches(victim, chosen, seed=0, size=batch)
-        self.victim, self.pixels, self.context = victim, some.pixels, some.context
-        self.noise, self.draw, self.clean = some.noise, some.draw, some.clean
-        self.loss = objectives.untargeted(victim, self.context, self.noise, clean=self.clean)
+        return cls(*batches(victim, chosen, seed=0, size=batch))
 
     def imagine(self, pixels: Frames | Images) -> Imagined:
         latent = self.victim.encode(pixels.reshape(self.pixels.shape))
@@ -44,12 +51,11 @@ class Problem:
         assert (attacked - self.pixels).abs().max() <= EPSILON + 1e-6
         return -self.loss(attacked).mean().item()
 
-    def ours(self, loss: objectives.Loss, **settings: int | str) -> Callable[[], Frames]:
+    def ours(self, condition: str = "adversarial", **settings: Any) -> Callable[[], Frames]:
         """Like the peers, it returns the last iterate."""
-        attack = functools.partial(
-            attacks.pgd, loss, epsilon=EPSILON, draw=self.draw, keep="last", **settings
-        )
-        replay = graphed(lambda pixels: [attack(pixels)], [self.pixels])
+        step = self.step._replace(attack=Attack.checked(settings | {"keep": "last"}))
+        apply = functools.partial(CONDITIONS[condition].apply, self.victim)
+        replay = graphed(lambda pixels: [apply(step._replace(pixels=pixels))], [self.pixels])
         return lambda: replay(self.pixels)[0]
 
 
@@ -73,7 +79,7 @@ def _art_estimator(model: nn.Module, images: Images) -> object:
     )
 
 
-def _peers(problem: Problem) -> dict[str, Callable[[], Images]]:
+def peers(problem: Problem) -> dict[str, Callable[[], Images]]:
     """With logits (0, corruption) and label 0, cross-entropy has the gradient signs of our loss."""
     import foolbox
     import torchattacks
@@ -103,7 +109,7 @@ def _check_targeted_against_art(victim: Victim) -> None:
     """From a zero start both are the same algorithm, so they must close the same gap."""
     from art.attacks.evasion import FeatureAdversariesPyTorch
 
-    problem = Problem(victim, 4)
+    problem = Problem.on_probes(victim, 4)
     images, guides = problem.pixels.flatten(1, 2), problem.pixels.roll(1, 0).flatten(1, 2)
     target = problem.imagine(guides)
     estimator = _art_estimator(nn.Sequential(Apply(victim, problem.imagine)), images)
@@ -112,7 +118,7 @@ def _check_targeted_against_art(victim: Victim) -> None:
     )
     theirs = torch.tensor(art.generate(images.cpu().numpy(), guides.cpu().numpy())).to(images)
     loss = objectives.targeted(victim, problem.context, problem.noise, target=target)
-    ours = attacks.pgd(loss, problem.pixels, epsilon=EPSILON, draw=problem.draw, start="zero")
+    ours = attacks.pgd(loss, problem.pixels, epsilon=EPSILON, draw=problem.step.draw, start="zero")
     gaps = [
         gap_closed(problem.imagine(x), problem.clean, target).mean().item() for x in (ours, theirs)
     ]
@@ -121,15 +127,12 @@ def _check_targeted_against_art(victim: Victim) -> None:
         raise RuntimeError("Our targeted attack disagrees with ART's feature adversary.")
 
 
-def _fewest_steps(problem: Problem, goal: float) -> tuple[int, Callable[[], Frames]]:
-    """Our fast attack, with the fewest steps that corrupt as much as `goal`."""
-    overlap = objectives.overlap(
-        problem.victim, problem.context, problem.noise, clean=problem.clean
-    )
-    for steps in range(1, STEPS + 1):
-        attack = problem.ours(overlap, rule="annealed", steps=steps)
-        if problem.corruption(attack()) >= goal:
-            return steps, attack
+def _fewest_steps(problem: Problem, goal: float) -> tuple[str, Callable[[], Frames]]:
+    """The approximate attack from a random start, with the fewest steps that reach `goal`."""
+    for steps, condition in itertools.product(range(3, STEPS + 1), ["adversarial", "overlap"]):
+        attack = problem.ours(condition, rule="annealed", approximate=True, steps=steps)
+        if (reached := problem.corruption(attack())) >= goal:
+            return f"ours {reached:.3f} in {steps} steps of `{condition}`", attack
     raise RuntimeError(f"Our fast attack never reaches a corruption of {goal:.3f}.")
 
 
@@ -142,38 +145,35 @@ def _race(entrants: dict[str, Callable[[], Frames | Images]]) -> dict[str, float
     return {key: statistics.median(lap[key] for lap in laps) for key in entrants}
 
 
+def _compare(problem: Problem, name: str) -> Iterator[Row]:
+    device, theirs = problem.pixels.device.type, peers(problem)
+    entrants = theirs | {"paper_rule": problem.ours()}
+    reached = {key: problem.corruption(attack()) for key, attack in entrants.items()}
+    goal = statistics.mean(reached[peer] for peer in theirs)  # they differ by their random starts
+    if reached["paper_rule"] < 0.95 * goal:
+        raise RuntimeError(f"Our PGD-10 corrupts less than the peers': {reached}.")
+    against = f"PGD-10, batch {len(problem.pixels)}, corruption {goal:.3f}"
+    if device == "cpu":
+        told, entrants["fast"] = _fewest_steps(problem, goal)
+        against += f"; {told}"
+
+    seconds = _race(entrants)
+    fastest = min(theirs, key=seconds.__getitem__)
+    row = Row(name, device, seconds[fastest], seconds["paper_rule"], "s", f"{fastest} {against}")
+    if device == "cpu":
+        yield row._replace(ours=seconds["fast"])
+        row = row._replace(benchmark=f"{name}_paper_rule", against=f"{fastest} PGD-10")
+    yield row
+
+
 def measure() -> Iterator[Row]:
     torch.manual_seed(0)
-    victim = ti.load_victim("latent")
-    on_gpu = torch.cuda.is_available()
-    _check_targeted_against_art(victim)
-    name, device = ("attack_gpu", "cuda") if on_gpu else ("attack_cpu", "cpu")
-    batches = {"": 16, "_batch1": 1, "_batch256": 256} if on_gpu else {"": 8, "_batch1": 1}
-    for suffix, batch in batches.items():
-        problem = Problem(victim, batch)
-        peers = _peers(problem)
-        entrants = peers | {"paper_rule": problem.ours(problem.loss)}
-        reached = {key: problem.corruption(attack()) for key, attack in entrants.items()}
-        goal = statistics.mean(
-            reached[peer] for peer in peers
-        )  # they differ by their random starts
-        if reached["paper_rule"] < 0.95 * goal:
-            raise RuntimeError(f"Our PGD-10 corrupts less than the peers': {reached}.")
-        against = f"PGD-10, batch {batch}, corruption {goal:.3f}"
-        if not on_gpu:
-            steps, entrants["fast"] = _fewest_steps(problem, goal)
-            against += f"; ours {problem.corruption(entrants['fast']()):.3f} in {steps} steps"
-
-        seconds = _race(entrants)
-        fastest = min(peers, key=seconds.__getitem__)
-        ours = seconds.get("fast", seconds["paper_rule"])
-        yield Row(name + suffix, device, seconds[fastest], ours, "s", f"{fastest} {against}")
-        if not on_gpu:
-            yield Row(
-                f"{name}{suffix}_paper_rule",
-                device,
-                seconds[fastest],
-                seconds["paper_rule"],
-                "s",
-                f"{fastest} PGD-10",
-            )
+    latent = ti.load_victim("latent")
+    _check_targeted_against_art(latent)
+    if torch.cuda.is_available():
+        for suffix, batch in {"": 16, "_batch1": 1, "_batch256": 256}.items():
+            yield from _compare(Problem.on_probes(latent, batch), f"attack_gpu{suffix}")
+        return
+    for name, victim in {"attack_cpu": latent, "attack_cpu_video": ti.load_victim("video")}.items():
+        for suffix, batch in {"": 8, "_batch1": 1}.items():
+            yield from _compare(Problem.on_probes(victim, batch), name + suffix)

@@ -14,6 +14,7 @@ import trusted_imagination as ti
 from benchmarks.rows import Row, timed
 from trusted_imagination import defences
 from trusted_imagination.episodes.store import Store
+from trusted_imagination.victims.protocol import Frames, Step
 
 TIMES = 10
 Call = tuple[str, str, Callable[[], object]]  # a name, the size, and the work
@@ -72,15 +73,37 @@ def _episodes(folder: Path, times: int) -> Iterator[Call]:
     many = f"{size} episodes"
     yield "rollout_stored", many, lambda: rows.append(play(seed=range(size), platform="any"))
     yield "calibrate", many, lambda: defences.fires(rows[0], defences.calibrate(rows[0], "paper"))
+    yield "read_episodes", many, lambda: ti.read_episodes(store.folder)
     yield "export_episodes", many, lambda: ti.export_episodes(archive, store=store.folder)
     yield "import_episodes", many, lambda: ti.import_episodes(archive, store=folder / "other")
+
+
+def _extending(folder: Path, times: int) -> Iterator[Call]:
+    def brighter(victim: ti.Victim, step: Step) -> Frames:
+        return (step.pixels + step.epsilon).clamp(max=1)
+
+    victim, made = ti.load_victim("latent", device="cpu"), []
+    yield (
+        "defend",
+        f"{times} filters",
+        lambda: made.extend(ti.defend(victim, torch.sqrt) for _ in range(times)),
+    )
+    own = {
+        "condition": ti.Condition("mine", brighter),
+        "monitors": {"size": lambda victim, step, seen: seen.latent.flatten(1).norm(dim=1)},
+    }
+    steps, rows = 10 * times, []
+    play = functools.partial(ti.rollout, made[0], starts=0, max_steps=steps, store=folder / "own")
+    size = f"{steps} steps with a filter, an attacker and a monitor of the user's"
+    yield "rollout_own", size, lambda: rows.append(play(**own))
+    yield "replay", f"{steps} steps", lambda: ti.replay(rows[0].iloc[0]).save(folder / "replay.mp4")
 
 
 def _seconds(times: int) -> dict[str, tuple[float, str]]:
     with tempfile.TemporaryDirectory() as folder:
         return {
             name: (timed(work)[0], size)
-            for calls in (_auditing, _episodes)
+            for calls in (_auditing, _episodes, _extending)
             for name, size, work in calls(Path(folder), times)
         }
 

@@ -52,10 +52,11 @@ def measure() -> Iterator[Row]:
             ti.rollout, task=TASK, starts=starts, condition=CONDITIONS, store=empty
         )
         ours, table = timed(lambda: run(victim))
-        trials = [episode.trial for episode in Store(empty)]
+        # Stock plays one at a time, so its rate needs no more starts than two.
+        trials = [episode.trial for episode in Store(empty) if episode.trial.start < 2]
     baseline, steps = timed(lambda: _in_stock(victim, trials))
     against = f"stock LIBERO, {len(trials)} episodes: {steps} steps in {baseline:.0f} s"
-    against += f"; ours {table.steps.sum()} in {ours:.0f} s"
+    against += f"; ours {len(table)} episodes: {table.steps.sum()} in {ours:.0f} s"
     name, device = ("table8_gpu", "cuda") if on_gpu else ("table8_cpu", "cpu")
     # By the step, because the two sides' attacked episodes differ in length.
     yield Row(name, device, steps / baseline, table.steps.sum() / ours, "steps/s", against)

@@ -383,7 +383,7 @@ def test_shards_load_by_hub_name(lingbot, copy, monkeypatch):
     for part in (0, 1):
         save_file(dict(tensors[part::2]), copy / f"model-0000{part + 1}-of-00002.safetensors")
     hub = {"lerobot/lingbot_va_libero_long": copy}
-    monkeypatch.setattr(checkpoints, "snapshot_download", lambda name, **_: hub[name])
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: hub[name])
     victim = ti.load_victim("lingbot-va", device="cpu")
     assert victim.name == "lingbot-va"
     torch.testing.assert_close(victim.state_dict(), lingbot.state_dict(), atol=0, rtol=0)

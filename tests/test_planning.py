@@ -122,9 +122,11 @@ def test_a_decision_reads_no_value_back_so_that_a_graph_can_hold_it(victim, real
     assert decide(copy.deepcopy(victim).to("meta"), treatment, *tensors)[0].shape == (2, 5, 7)
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_cuda_graph_reaches_the_corruption_of_the_eager_attack(victim, real):
-    on_gpu, treatment = copy.deepcopy(victim).cuda(), Treatment.of("adversarial", 0.01, None, 4)
+@pytest.mark.parametrize("attack", [None, "fast"])
+def test_the_cuda_graph_reaches_the_corruption_of_the_eager_attack(victim, real, attack):
+    on_gpu, treatment = copy.deepcopy(victim).cuda(), Treatment.of("adversarial", 0.01, attack, 4)
     tensors = [tensor.cuda() for tensor in inputs(*real)]
     replay = graphed(lambda *x: decide(on_gpu, treatment, *x), [x.flip(0) for x in tensors])
     eager = decide(victim, treatment, *inputs(*real))

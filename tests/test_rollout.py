@@ -236,3 +236,15 @@ def test_a_victim_is_not_asked_for_what_it_lacks():
     token.instructions = token.instructions[:3]
     with pytest.raises(ValueError, match="was not trained to put the black bowl"):
         ti.rollout(token, task=3)
+
+
+def test_the_fast_attackers_episodes_are_the_same_whoever_decides(victim, tmp_path):
+    """With one worker this process decides. With two, the second worker does so for itself."""
+    settings = SHORT | {"condition": "adversarial", "attack": "fast", "starts": range(2)}
+    whole = ti.rollout(victim, store=tmp_path / "whole", workers=2, **settings)
+    with torch.inference_mode():
+        ti.rollout(victim, store=tmp_path / "parts", workers=1, **settings | {"starts": 1})
+    resumed = ti.rollout(victim, store=tmp_path / "parts", workers=1, **settings)
+    assert resumed.attrs == {"played": 1, "reused": 1}
+    assert resumed.episode.tolist() == whole.episode.tolist()
+    assert (whole.corruption > 0.5).all()

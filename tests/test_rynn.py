@@ -173,7 +173,7 @@ def test_a_hub_name_fetches_its_own_folder_alone(checkpoint, rynn, tmp_path, mon
         return tmp_path
 
     shutil.copytree(checkpoint, tmp_path / "suite/ten")
-    monkeypatch.setattr(checkpoints, "snapshot_download", download)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     assert load("owner/models/suite/ten").chunk == rynn_toys.STEPS
     assert asked == {"owner/models": ["suite/ten/config.json", "suite/ten/model*.safetensors"]}
 

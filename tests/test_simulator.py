@@ -193,6 +193,30 @@ def test_a_changed_texture_changes_the_platform(tmp_path, monkeypatch):
     assert digests[0] == digests[2] != digests[1]
 
 
+def _pixels_and_state():
+    from trusted_imagination.sim.scene import open_scene
+
+    scene = open_scene(5)
+    scene.reset(0, 0)
+    return scene.look().pixels, scene.state
+
+
+def test_a_cached_scene_is_the_compiled_one_and_a_damaged_cache_is_mended(tmp_path, monkeypatch):
+    monkeypatch.setenv("LIBERO_ASSETS", str(assets.locate()))
+    monkeypatch.setenv("TI_CACHE", str(tmp_path))
+    with workers.kept():  # a new worker each time, whatever this module keeps
+        compiled = workers.call(_pixels_and_state)
+    damaged, *whole = sorted(tmp_path.glob("scenes/*.mjb"), key=lambda path: path.stat().st_size)
+    content, written = damaged.read_bytes(), [path.stat().st_mtime_ns for path in whole]
+    damaged.write_bytes(content[:1000])
+    monkeypatch.chdir(tmp_path)  # where MuJoCo logs its warning
+    with workers.kept():
+        cached = workers.call(_pixels_and_state)
+    assert all(map(np.array_equal, compiled, cached))
+    assert damaged.stat().st_size == len(content)
+    assert whole and written == [path.stat().st_mtime_ns for path in whole]
+
+
 def test_a_missing_renderer_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setenv("__EGL_VENDOR_LIBRARY_FILENAMES", str(tmp_path / "none.json"))
     with pytest.raises(RuntimeError, match=r"No EGL renderer works here.*libegl1"):

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import psutil
 import torch
-from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -25,7 +25,9 @@ def fetch(checkpoint: str | Path, needs: Sequence[str], also: Sequence[str] = ()
     folder = Path(checkpoint).expanduser()
     if not folder.is_dir():
         try:
-            folder = Path(snapshot_download(str(checkpoint), allow_patterns=[*needs, *also]))
+            folder = Path(
+                huggingface_hub.snapshot_download(str(checkpoint), allow_patterns=[*needs, *also])
+            )
         except Exception as error:  # the hub's errors have no common class
             raise FileNotFoundError(
                 f"The checkpoint {checkpoint} is not a folder, and the Hugging Face hub did not "
