@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from latent_toys import Able, Discrete, Mirror, scenes
+from result_notebooks import defined
 from toys import Toy, toy_episode, toy_problem, toy_step
 
 from trusted_imagination import attacks, defences, objectives
@@ -104,7 +105,7 @@ def test_new_clean_episodes_raise_alarms_at_the_rate_asked_for():
     fitted = {name: defences.calibrate(held_out, name, 0.1) for name in names}
     looks = pd.DataFrame({"detector": 1 + rng.random(2000)})
     fitted["per_look"] = defences.calibrate(looks, "per_look", 0.1)
-    stored = defences.from_table(defences.to_table("toy", fitted), "toy")
+    stored = defences.from_table(defined("measure/alarms")["to_table"]("toy", fitted), "toy")
     stopped = [defences.fires(new, alarms).mean() for alarms in stored.values()]
     assert stopped == pytest.approx([0.1] * 4 + [1 - 0.9**30], abs=0.02)
     assert defences.fires(looks, stored["per_look"]).mean() == pytest.approx(0.1, abs=0.001)
@@ -141,6 +142,11 @@ def test_the_attacker_who_knows_an_alarm_stays_under_it_and_still_corrupts():
     assert plain.corruption.min() > evader.corruption.max() > evader.corruption.min() > 0.01
     assert 0 < rows[rows.condition == "reversing"].surprise.max() < 0.05
     assert rows[rows.condition == "adaptive"].detector.max() < plain.detector.min()
+
+
+def test_a_penalty_that_would_reward_the_detectors_score_is_refused():
+    with pytest.raises(ValueError, match="at least 0"):
+        challenge(Able(), scenes(), {}, others=scenes(), epsilon=0.1, penalties=[-1])
 
 
 def test_latency_is_in_milliseconds_and_tells_the_monitors_apart(monkeypatch):

@@ -7,13 +7,7 @@ import torch
 
 from trusted_imagination._runtime.settings import Attack
 from trusted_imagination.conditions import Condition
-from trusted_imagination.experiments.batches import (
-    DEFAULT_ATTACK,
-    Observation,
-    as_conditions,
-    batched,
-    batches,
-)
+from trusted_imagination.experiments.batches import Observation, as_conditions, batched, batches
 from trusted_imagination.experiments.readings import Reference, as_monitors, read
 from trusted_imagination.victims.protocol import Monitor, Victim
 
@@ -28,7 +22,7 @@ def corrupt(
     epsilons: Collection[float],
     conditions: str | Condition | Collection[str | Condition] = CONDITIONS,
     monitors: Mapping[str, Monitor] | None = None,
-    attack: Attack = DEFAULT_ATTACK,
+    attack: Attack = Attack(),
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:
@@ -58,23 +52,28 @@ def evade(
     penalties: Collection[float],
     condition: str | Condition = "adaptive",
     monitors: Mapping[str, Monitor] | None = None,
-    attack: Attack = DEFAULT_ATTACK,
+    attack: Attack = Attack(),
     seed: int = 0,
     batch: int | None = None,
 ) -> pd.DataFrame:
     """The readings when clean, and under `condition` at each λ, which is its `step.penalty`."""
     (condition,), monitors = as_conditions(victim, condition, ["penalty"]), as_monitors(monitors)
-    if any(not 0 <= penalty < torch.inf for penalty in penalties):
-        raise ValueError(f"Penalties must be finite and at least 0, not {list(penalties)}.")
+    penalties = as_penalties(penalties)
     reference = Reference.of(victim, observations, seed=seed, size=batch)
     rows = []
     for some in batches(victim, observations, seed=seed, size=batch):
         readings = read(some, some.pixels, reference, some.step(0, monitors=monitors))
         rows.append(some.rows(readings, condition="clean", epsilon=0.0, penalty=torch.nan))
-        for penalty in map(float, penalties):
+        for penalty in penalties:
             step = some.step(epsilon, attack, penalty=penalty, monitors=monitors)
             readings = read(some, condition.apply(victim, step), reference, step)
             rows.append(
                 some.rows(readings, condition=condition.name, epsilon=epsilon, penalty=penalty)
             )
     return pd.concat(rows, ignore_index=True)
+
+
+def as_penalties(penalties: Collection[float]) -> list[float]:
+    if any(not 0 <= penalty < torch.inf for penalty in penalties):
+        raise ValueError(f"Penalties must be finite and at least 0, not {list(penalties)}.")
+    return [*map(float, penalties)]
