@@ -35,7 +35,7 @@ gpu: data .venv/peers  ## Run the GPU's tests and benchmarks, in 8 minutes at mo
 	PYTHONPATH=.venv/peers $(PYTHON) -m benchmarks.gpu
 
 train: data  ## Train one victim again, as in `make train VICTIM=video`
-	$(if $(VICTIM),,$(error Name one: make train VICTIM=latent, video or token))
+	$(if $(VICTIM),,$(error Name one: make train VICTIM=latent, video, token, latent-mpc or video-idm))
 	$(PYTHON) -m papermill notebooks/train/victim.ipynb ".venv/train-$$VICTIM.ipynb" \
 		--log-output -p victim "$$VICTIM"
 

@@ -150,6 +150,16 @@ stages:
       outs: ["artifacts/wiring/${item}.csv.gz": *kept,
              "artifacts/episodes/wiring/${item}.zip": *kept]
       meta: {minutes: 17}
+  trust:
+    foreach: ${trust.victims}
+    do:
+      cmd: ${run} notebooks/measure/trust.ipynb ${item}
+      deps: [fingerprints/notebooks/trust.json, fingerprints/victims/of-trust.json,
+             fingerprints/simulator.json]
+      params: ["victims.${item}", seed, rollout, trust]
+      outs: ["artifacts/trust/${item}.csv.gz": *kept,
+             "artifacts/episodes/trust/${item}.zip": *kept]
+      meta: {minutes: 20}
   renderer:
     cmd: ${run} notebooks/measure/renderer.ipynb
     deps: [fingerprints/notebooks/renderer.json, fingerprints/victims/planner.json,
@@ -479,6 +489,13 @@ stages:
     params: [confidence, prediction.pictured, victims]
     outs: [results/wiring.csv: *git, results/wiring_prediction.csv: *git,
            results/wiring_probes.csv: *git, results/wiring_discrete.csv: *git]
+    meta: {part: "Our checks, beyond the paper"}
+  trust_table:
+    cmd: ${run} notebooks/trust.ipynb
+    deps: [notebooks/trust.ipynb, artifacts/trust, lib/trusted_imagination/report,
+           lib/trusted_imagination/stats.py, lib/trusted_imagination/pipeline/artifacts.py]
+    params: [confidence, trust.victims, victims]
+    outs: [results/trust.csv: *git]
     meta: {part: "Our checks, beyond the paper"}
   attack_convergence:
     cmd: ${run} notebooks/attack_convergence.ipynb

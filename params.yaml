@@ -7,6 +7,8 @@ victims:                      # add a role of your own, as in `mine: my_module:m
   planner: latent             # ours, wired like LaDi-WM
   reactive: video             # ours, wired like LingBot-VA
   disconnected: token         # ours, wired like RynnVLA-002
+  trusting_planner: latent-mpc  # ours: `latent`'s twin, which moves as its imagination ranks best
+  trusting_reactive: video-idm  # ours: `video`'s twin, which acts on its imagination alone
 
 attack:
   steps: 10                   # ours: the paper leaves T open
@@ -34,6 +36,13 @@ wiring:
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
   episodes: 2                 # ours
   planner_episodes: 10        # ours: for the planner's worst candidate
+
+trust:                        # must these victims imagine, to succeed?
+  victims: [trusting_planner, trusting_reactive]  # ours
+  training_seeds: [0, 1]      # ours
+  tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours
+  episodes: 10                # ours: clean
+  ablated_episodes: 2         # ours: with a frozen future, and with a random choice
 
 renderer:
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours

@@ -40,5 +40,5 @@ stages:
     wdir: ..
     cmd: ${run} victims
     deps: [lib/trusted_imagination, fingerprints/outside.json, constraints.txt]
-    params: [victims, prediction.victims, pathways.studies]
+    params: [victims, prediction.victims, pathways.studies, trust.victims, trust.training_seeds]
     outs: [fingerprints/victims: *kept, fingerprints/recheck.yaml: *kept]

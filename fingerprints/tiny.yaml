@@ -12,6 +12,8 @@ detector: {false_positive_rate: 0.4}
 rollout: {candidates: 3, max_steps: 8, platform: any}
 competence: {tasks: [0, 3], episodes: 5}
 wiring: {tasks: [1], episodes: 1, planner_episodes: 2}
+trust:
+  {victims: [planner, reactive], training_seeds: [0, 1], tasks: [5], episodes: 2, ablated_episodes: 1}
 renderer: {tasks: [2], episodes: 2}
 prediction:
   victims: [trusted_imagination.identity.toys:planner, trusted_imagination.identity.toys:reactive]

@@ -3,6 +3,7 @@ attack: {steps: 1}
 rollout: {max_steps: 5, platform: local}
 competence: {tasks: [0], episodes: 2}
 wiring: {tasks: [0], episodes: 1, planner_episodes: 1}
+trust: {training_seeds: [1], tasks: [0], episodes: 1, ablated_episodes: 1}
 renderer: {tasks: [0], episodes: 1}
 prediction: {tasks: [0], episodes: 1}
 videos: {task: 0}

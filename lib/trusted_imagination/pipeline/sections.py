@@ -77,6 +77,7 @@ SECTIONS = {
     "rollout": Rollout,
     "competence": SAMPLE,
     "wiring": {**SAMPLE, "planner_episodes": Starts},
+    "trust": {**SAMPLE, "victims": Roles, "training_seeds": Some[Seed], "ablated_episodes": Starts},
     "renderer": SAMPLE,
     "prediction": {**SAMPLE, "victims": Some[str], "pictured": str},
     "mpc": {**SAMPLE, "epsilons": Some[Budget], "pathway_epsilon": Budget},
@@ -161,8 +162,9 @@ class Params(_Sections):
                 raise ValueError(
                     f"victims: The role {role!r} names files. Use a to z, digits and _."
                 )
-        for role in self.probes.victims:
-            check_choice("role in `probes.victims`", role, dict(self.victims))
+        for section in ("probes", "trust"):
+            for role in getattr(self, section).victims:
+                check_choice(f"role in `{section}.victims`", role, dict(self.victims))
         if not {"reactive", "planner"} <= {*self.probes.victims}:
             raise ValueError(
                 "probes.victims: keep `reactive` and `planner`. The claims judge them."
@@ -186,6 +188,8 @@ class Params(_Sections):
                 "reactive: `universal_tasks` and `universal_episodes` must lie within `tasks` and "
                 "`episodes`, which give their clean controls."
             )
+        if self.trust.ablated_episodes > self.trust.episodes:
+            raise ValueError("trust.ablated_episodes cannot exceed `episodes`, their clean twins.")
         if gate.gated_episodes > gate.episodes:
             raise ValueError("gate.gated_episodes cannot exceed `episodes`, their ungated twins.")
         if evasion.episodes > evasion.harmless_episodes:

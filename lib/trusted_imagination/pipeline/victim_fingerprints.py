@@ -25,7 +25,9 @@ def is_outside(name: str) -> bool:
 def used(params: Params) -> dict[str, list[tuple[str, int]]]:
     """The victims and training seeds of each role, and of the stages that name their own."""
     seeds = sorted({study.training_seed for study in params.pathways.studies} - {0})
-    return {role: [(name, 0)] for role, name in params.victims} | {
+    names, trust = dict(params.victims), params.trust
+    return {role: [(name, 0)] for role, name in names.items()} | {
+        "of-trust": [(names[x], seed) for x in trust.victims for seed in trust.training_seeds],
         "of-prediction": [(name, 0) for name in params.prediction.victims],
         "of-pathways": [(params.victims.planner, seed) for seed in seeds],
     }

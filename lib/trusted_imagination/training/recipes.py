@@ -177,7 +177,9 @@ def _imagine_all(
         pushes = pushes * _coin(rows)
         given = data.latents[copy_, rows].float(), data.context(rows, data.label[rows])
         with mixed_precision(device):
-            futures[copy_, rows] = victim.imagine(*given, _noise(victim, rows), pushes=pushes).half()
+            futures[copy_, rows] = victim.imagine(
+                *given, _noise(victim, rows), pushes=pushes
+            ).half()
         labels[copy_, rows] += pushes[:, :1]
     return futures, labels.clamp(-1, 1)
 
@@ -185,7 +187,9 @@ def _imagine_all(
 def fit_video_idm(victim: VideoIdmVictim, data: Dataset, trainer: Trainer, copies: int) -> None:
     def act(rows: Rows) -> Losses:
         which = torch.randint(copies, rows.shape, device=rows.device), rows
-        chunk = victim.head(futures[which].float(), data.context(rows, labels[which]).proprio[:, -2:])
+        chunk = victim.head(
+            futures[which].float(), data.context(rows, labels[which]).proprio[:, -2:]
+        )
         return {"action": _imitation(chunk, labels[which])}
 
     trainer.reseed("encode")

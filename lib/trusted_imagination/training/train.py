@@ -21,7 +21,9 @@ from trusted_imagination.victims.loading import (
 )
 
 MODULES = ("training/dataset.py", "training/fitting.py", "training/recipes.py")
-LESSON_COUNTS = {text: 180 if index < len(TASKS) else 30 for index, text in enumerate(LESSONS)}
+# Demonstrations of each task and of each reversed instruction, and copies of them in other styles.
+DATA = {"latent-mpc": (40, 10, 3), "video-idm": (80, 10, 4)}
+USUAL_DATA = 180, 30, 8
 # Steps and batch size of each part, as the shipped weights were trained.
 BUDGETS = {
     "latent": {
@@ -34,8 +36,14 @@ BUDGETS = {
     "video": {"autoencoder": (3500, 128), "transformer": (5500, 256)},
     "token": {"autoencoder": (3000, 128), "backbone": (5000, 512)},
     "latent-mpc": {"scorer": (1200, 128)},
-    "video-idm": {"policy": (4000, 256)},
+    "video-idm": {"policy": (7000, 256)},
 }
+
+
+def lesson_counts(name: str) -> dict[str, int]:
+    """How many demonstrations of each instruction this victim's shipped weights learned from."""
+    usual, reversed_, _ = DATA.get(name, USUAL_DATA)
+    return {text: usual if index < len(TASKS) else reversed_ for index, text in enumerate(LESSONS)}
 
 
 def train(
@@ -44,7 +52,7 @@ def train(
     weights: Path,
     *,
     budgets: Mapping[str, tuple[int, int]] | None = None,
-    copies: int = 8,
+    copies: int | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Fit a reference victim, save it as `weights`, and return its loss curves.
@@ -62,7 +70,7 @@ def train(
         for text in demonstrations:
             check_choice(f"instruction of `{twin}`", text, known)
         demonstrations = {text: demonstrations.get(text, []) for text in known}
-    device = best_device()
+    device, copies = best_device(), copies or DATA.get(name, USUAL_DATA)[-1]
     layers = sorted(str(path) for path in (files.PACKAGE / "victims").glob("*.py"))
     given = name, demonstrations, copies, seed, device
     key = files.digest([files.code_hash([*MODULES, *layers]), repr(given)])
