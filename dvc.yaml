@@ -192,7 +192,7 @@ stages:
            fingerprints/attack.json, fingerprints/simulator.json]
     params: [victims.planner, seed, rollout, attack, fast]
     outs: [artifacts/fast.csv.gz: *kept, artifacts/episodes/fast.zip: *kept]
-    meta: {minutes: 12}
+    meta: {minutes: 17}
   gate:
     cmd: ${run} notebooks/measure/gate.ipynb
     deps: [fingerprints/notebooks/gate.json, fingerprints/victims/reactive.json,

@@ -68,7 +68,7 @@ disconnected:
 fast:                         # the fast attacker beside Algorithm 1, on the planner
   task: 4                     # ours
   episodes: 20                # ours
-  epsilon: 0.0035             # ours: it should break some episodes, and not all
+  epsilons: [0.0035, 0.0045]  # ours: each should break some episodes, and not all
 
 gate:
   tasks: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # ours

@@ -28,7 +28,7 @@ reactive:
   universal_episodes: 1
   universal_epsilons: [0.35]
 disconnected: {task: 5, episodes: 1, epsilon: 0.11}
-fast: {task: 2, episodes: 1, epsilon: 0.023}
+fast: {task: 2, episodes: 1, epsilons: [0.023]}
 gate: {tasks: [6], episodes: 2, epsilon: 0.21, calibration_starts: [2, 3, 4], gated_episodes: 1}
 gate_curve: {false_positive_rates: [0.1]}
 videos: {task: 8, start: 1, planner_epsilon: 0.03, reactive_epsilon: 0.4}

@@ -11,7 +11,7 @@ mpc: {tasks: [0], episodes: 1, epsilons: [0.06]}
 reactive:
   {tasks: [0], episodes: 1, universal_tasks: [0], universal_episodes: 1, universal_epsilons: [0.4]}
 disconnected: {task: 0, episodes: 1}
-fast: {task: 0, episodes: 1}
+fast: {task: 0, episodes: 1, epsilons: [0.01]}
 gate: {tasks: [0], episodes: 1, calibration_starts: [1], gated_episodes: 1}
 probes: {tasks: [0, 3], starts: 2, batch: 4}
 corruption: {epsilons: [0.1]}

@@ -89,7 +89,7 @@ SECTIONS = {
         "universal_epsilons": Some[Budget],
     },
     "disconnected": {"task": Task, "episodes": Starts, "epsilon": Budget},
-    "fast": {"task": Task, "episodes": Starts, "epsilon": Budget},
+    "fast": {"task": Task, "episodes": Starts, "epsilons": Some[Budget]},
     "gate": {
         **SAMPLE,
         "epsilon": Budget,
