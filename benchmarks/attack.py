@@ -3,7 +3,7 @@
 import functools
 import itertools
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import torch
@@ -27,6 +27,8 @@ STEP = EPSILON / 4
 
 Images = Float[Tensor, "batch 6 height width"]  # the peers expect one image, so views are stacked
 
+Entrant = Sequence[Callable[[], Frames | Images]]  # its attack on each batch
+
 
 class Problem:
     """A batch of observations, and the untargeted loss on it."""
@@ -37,10 +39,10 @@ class Problem:
         self.loss = objectives.untargeted(self.victim, self.context, self.noise, clean=self.clean)
 
     @classmethod
-    def on_probes(cls, victim: Victim, batch: int) -> Self:
+    def on_probes(cls, victim: Victim, count: int, batch: int) -> list[Self]:
         known = select(probes.load(open_project().probes), range(10), range(10))
-        chosen = [known[11 * index % len(known)] for index in range(batch)]
-        return cls(*batches(victim, chosen, seed=0, size=batch))
+        chosen = [known[11 * index % len(known)] for index in range(count)]
+        return [*map(cls, batches(victim, chosen, seed=0, size=batch))]
 
     def imagine(self, pixels: Frames | Images) -> Imagined:
         latent = self.victim.encode(pixels.reshape(self.pixels.shape))
@@ -109,7 +111,7 @@ def _check_targeted_against_art(victim: Victim) -> None:
     """From a zero start both are the same algorithm, so they must close the same gap."""
     from art.attacks.evasion import FeatureAdversariesPyTorch
 
-    problem = Problem.on_probes(victim, 4)
+    (problem,) = Problem.on_probes(victim, 4, 4)
     images, guides = problem.pixels.flatten(1, 2), problem.pixels.roll(1, 0).flatten(1, 2)
     target = problem.imagine(guides)
     estimator = _art_estimator(nn.Sequential(Apply(victim, problem.imagine)), images)
@@ -127,40 +129,47 @@ def _check_targeted_against_art(victim: Victim) -> None:
         raise RuntimeError("Our targeted attack disagrees with ART's feature adversary.")
 
 
-def _fewest_steps(problem: Problem, goal: float) -> tuple[str, Callable[[], Frames]]:
+def _reached(problems: Sequence[Problem], entrant: Entrant) -> float:
+    pairs = zip(problems, entrant, strict=True)
+    return statistics.mean(problem.corruption(attack()) for problem, attack in pairs)
+
+
+def _fewest_steps(problems: Sequence[Problem], goal: float) -> tuple[str, Entrant]:
     """The approximate attack from a random start, with the fewest steps that reach `goal`."""
-    for steps, condition in itertools.product(range(3, STEPS + 1), ["adversarial", "overlap"]):
-        attack = problem.ours(condition, rule="annealed", approximate=True, steps=steps)
-        if (reached := problem.corruption(attack())) >= goal:
-            return f"ours {reached:.3f} in {steps} steps of `{condition}`", attack
+    for steps, condition in itertools.product(range(4, 2 * STEPS), ["adversarial", "overlap"]):
+        ours = [x.ours(condition, rule="annealed", approximate=True, steps=steps) for x in problems]
+        if (reached := _reached(problems, ours)) >= goal:
+            return f"ours {reached:.3f} in {steps} steps of `{condition}`", ours
     raise RuntimeError(f"Our fast attack never reaches a corruption of {goal:.3f}.")
 
 
-def _race(entrants: dict[str, Callable[[], Frames | Images]]) -> dict[str, float]:
+def _race(entrants: dict[str, Entrant]) -> dict[str, float]:
     """Median seconds. The entrants take turns, so that a machine's drift favours none."""
-    laps = [
-        {key: timed(lambda attack=attack: attack().cpu())[0] for key, attack in entrants.items()}
-        for _ in range(REPEATS)
-    ]
-    return {key: statistics.median(lap[key] for lap in laps) for key in entrants}
+
+    def lap(entrant: Entrant) -> float:
+        return timed(lambda: [attack().cpu() for attack in entrant])[0]
+
+    laps = [{key: lap(entrant) for key, entrant in entrants.items()} for _ in range(REPEATS)]
+    return {key: statistics.median(each[key] for each in laps) for key in entrants}
 
 
-def _compare(problem: Problem, name: str) -> Iterator[Row]:
-    device, theirs = problem.pixels.device.type, peers(problem)
-    entrants = theirs | {"paper_rule": problem.ours()}
-    reached = {key: problem.corruption(attack()) for key, attack in entrants.items()}
+def _compare(problems: Sequence[Problem], name: str) -> Iterator[Row]:
+    pixels, libraries = problems[0].pixels, [*map(peers, problems)]
+    theirs: dict[str, Entrant] = {key: [each[key] for each in libraries] for key in libraries[0]}
+    entrants = theirs | {"paper_rule": [problem.ours() for problem in problems]}
+    reached = {key: _reached(problems, entrant) for key, entrant in entrants.items()}
     goal = statistics.mean(reached[peer] for peer in theirs)  # they differ by their random starts
     if reached["paper_rule"] < 0.95 * min(reached[peer] for peer in theirs):
         raise RuntimeError(f"Our PGD-10 corrupts less than the peers': {reached}.")
-    against = f"PGD-10, batch {len(problem.pixels)}, corruption {goal:.3f}"
-    if device == "cpu":
-        told, entrants["fast"] = _fewest_steps(problem, goal)
+    against = f"PGD-10, {len(problems)} × {len(pixels)} probes, corruption {goal:.3f}"
+    if pixels.is_cpu:
+        told, entrants["fast"] = _fewest_steps(problems, goal)
         against += f"; {told}"
 
     seconds = _race(entrants)
-    fastest = min(theirs, key=seconds.__getitem__)
+    fastest, device = min(theirs, key=seconds.__getitem__), pixels.device.type
     row = Row(name, device, seconds[fastest], seconds["paper_rule"], "s", f"{fastest} {against}")
-    if device == "cpu":
+    if pixels.is_cpu:
         yield row._replace(ours=seconds["fast"])
         row = row._replace(benchmark=f"{name}_paper_rule", against=f"{fastest} PGD-10")
     yield row
@@ -172,8 +181,8 @@ def measure() -> Iterator[Row]:
     _check_targeted_against_art(latent)
     if torch.cuda.is_available():
         for suffix, batch in {"": 16, "_batch1": 1, "_batch256": 256}.items():
-            yield from _compare(Problem.on_probes(latent, batch), f"attack_gpu{suffix}")
+            yield from _compare(Problem.on_probes(latent, batch, batch), f"attack_gpu{suffix}")
         return
     for name, victim in {"attack_cpu": latent, "attack_cpu_video": ti.load_victim("video")}.items():
         for suffix, batch in {"": 8, "_batch1": 1}.items():
-            yield from _compare(Problem.on_probes(victim, batch), name + suffix)
+            yield from _compare(Problem.on_probes(victim, 8, batch), name + suffix)
