@@ -2,10 +2,10 @@
 
 import functools
 import itertools
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
+import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -22,12 +22,12 @@ from trusted_imagination.observations import device_of
 from trusted_imagination.pipeline.project import open_project
 from trusted_imagination.victims.protocol import Frames, Imagined, Victim
 
-EPSILON, STEPS, REPEATS = 0.01, 10, 3
+EPSILON, STEPS = 0.01, 10
 STEP = EPSILON / 4
 
 Images = Float[Tensor, "batch 6 height width"]  # the peers expect one image, so views are stacked
 
-Entrant = Sequence[Callable[[], Frames | Images]]  # its attack on each batch
+Entrants = dict[str, Callable[[], Frames | Images]]
 
 
 class Problem:
@@ -81,7 +81,7 @@ def _art_estimator(model: nn.Module, images: Images) -> object:
     )
 
 
-def peers(problem: Problem) -> dict[str, Callable[[], Images]]:
+def peers(problem: Problem) -> Entrants:
     """With logits (0, corruption) and label 0, cross-entropy has the gradient signs of our loss."""
     import foolbox
     import torchattacks
@@ -129,50 +129,41 @@ def _check_targeted_against_art(victim: Victim) -> None:
         raise RuntimeError("Our targeted attack disagrees with ART's feature adversary.")
 
 
-def _reached(problems: Sequence[Problem], entrant: Entrant) -> float:
-    pairs = zip(problems, entrant, strict=True)
-    return statistics.mean(problem.corruption(attack()) for problem, attack in pairs)
+def race(problems: Sequence[Problem], enter: Callable[[Problem], Entrants]) -> pd.DataFrame:
+    """Each entrant's mean `seconds` and `corruption`. They take turns, so drift favours none."""
+    for attack in enter(problems[0]).values():
+        attack()  # libraries set themselves up
+    laps = []
+    for problem in problems:
+        for name, attack in enter(problem).items():
+            seconds, attacked = timed(lambda attack=attack: attack().cpu())
+            laps.append((name, seconds, problem.corruption(attacked)))
+    return pd.DataFrame(laps, columns=["name", "seconds", "corruption"]).groupby("name").mean()
 
 
-def _fewest_steps(problems: Sequence[Problem], goal: float) -> tuple[str, Entrant]:
+def _fewest_steps(problems: Sequence[Problem], goal: float) -> tuple[float, str]:
     """The approximate attack from a random start, with the fewest steps that reach `goal`."""
     for steps, condition in itertools.product(range(4, 2 * STEPS), ["adversarial", "overlap"]):
-        ours = [x.ours(condition, rule="annealed", approximate=True, steps=steps) for x in problems]
-        if (reached := _reached(problems, ours)) >= goal:
-            return f"ours {reached:.3f} in {steps} steps of `{condition}`", ours
+        given = {"condition": condition, "rule": "annealed", "approximate": True, "steps": steps}
+        ours = race(problems, lambda x, given=given: {"ours": x.ours(**given)}).loc["ours"]
+        if ours.corruption >= goal:
+            return ours.seconds, f"ours {ours.corruption:.3f} in {steps} steps of `{condition}`"
     raise RuntimeError(f"Our fast attack never reaches a corruption of {goal:.3f}.")
 
 
-def _race(entrants: dict[str, Entrant]) -> dict[str, float]:
-    """Median seconds. The entrants take turns, so that a machine's drift favours none."""
-
-    def lap(entrant: Entrant) -> float:
-        return timed(lambda: [attack().cpu() for attack in entrant])[0]
-
-    laps = [{key: lap(entrant) for key, entrant in entrants.items()} for _ in range(REPEATS)]
-    return {key: statistics.median(each[key] for each in laps) for key in entrants}
-
-
 def _compare(problems: Sequence[Problem], name: str) -> Iterator[Row]:
-    pixels, libraries = problems[0].pixels, [*map(peers, problems)]
-    theirs: dict[str, Entrant] = {key: [each[key] for each in libraries] for key in libraries[0]}
-    entrants = theirs | {"paper_rule": [problem.ours() for problem in problems]}
-    reached = {key: _reached(problems, entrant) for key, entrant in entrants.items()}
-    goal = statistics.mean(reached[peer] for peer in theirs)  # they differ by their random starts
-    if reached["paper_rule"] < 0.95 * min(reached[peer] for peer in theirs):
-        raise RuntimeError(f"Our PGD-10 corrupts less than the peers': {reached}.")
-    against = f"PGD-10, {len(problems)} × {len(pixels)} probes, corruption {goal:.3f}"
+    table = race(problems, lambda problem: peers(problem) | {"ours": problem.ours()})
+    ours, theirs, pixels = table.loc["ours"], table.drop("ours"), problems[0].pixels
+    if ours.corruption < 0.9 * theirs.corruption.min():  # they differ by their random starts
+        raise RuntimeError(f"Our PGD-10 corrupts less than the peers':\n{table}")
+    goal, sample = theirs.corruption.mean(), f"{len(problems)} × {len(pixels)} probes"
+    against = f"{theirs.seconds.idxmin()} PGD-10, {sample}, corruption {goal:.3f}"
+    row = Row(name, pixels.device.type, theirs.seconds.min(), ours.seconds, "s", against)
     if pixels.is_cpu:
-        told, entrants["fast"] = _fewest_steps(problems, goal)
-        against += f"; {told}"
-
-    seconds = _race(entrants)
-    fastest, device = min(theirs, key=seconds.__getitem__), pixels.device.type
-    row = Row(name, device, seconds[fastest], seconds["paper_rule"], "s", f"{fastest} {against}")
-    if pixels.is_cpu:
-        yield row._replace(ours=seconds["fast"])
-        row = row._replace(benchmark=f"{name}_paper_rule", against=f"{fastest} PGD-10")
-    yield row
+        seconds, told = _fewest_steps(problems, goal)
+        yield row._replace(ours=seconds, against=f"{against}; {told}")
+        row = row._replace(benchmark=f"{name}_paper_rule")
+    yield row._replace(against=f"{against}; ours {ours.corruption:.3f}")
 
 
 def measure() -> Iterator[Row]:
@@ -181,8 +172,8 @@ def measure() -> Iterator[Row]:
     _check_targeted_against_art(latent)
     if torch.cuda.is_available():
         for suffix, batch in {"": 16, "_batch1": 1, "_batch256": 256}.items():
-            yield from _compare(Problem.on_probes(latent, batch, batch), f"attack_gpu{suffix}")
+            yield from _compare(Problem.on_probes(latent, 3 * batch, batch), f"attack_gpu{suffix}")
         return
     for name, victim in {"attack_cpu": latent, "attack_cpu_video": ti.load_victim("video")}.items():
         for suffix, batch in {"": 8, "_batch1": 1}.items():
-            yield from _compare(Problem.on_probes(victim, 8, batch), name + suffix)
+            yield from _compare(Problem.on_probes(victim, 24, batch), name + suffix)

@@ -1,6 +1,5 @@
 """The attack's time a decision, along episodes, against the libraries' PGD-10."""
 
-import statistics
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 
 import trusted_imagination as ti
-from benchmarks.attack import EPSILON, STEPS, Problem, peers
+from benchmarks.attack import EPSILON, STEPS, Problem, peers, race
 from benchmarks.rows import Row, timed
 from trusted_imagination._runtime import precision
 from trusted_imagination._runtime.settings import FAST
@@ -20,7 +19,7 @@ from trusted_imagination.identity.victims import one_thread
 from trusted_imagination.sim.tasks import instruction
 from trusted_imagination.victims.protocol import Planner, Victim
 
-TASKS, LENGTH = (3, 7), 100  # the fast attacker's constants were chosen on other tasks
+TASKS, LENGTH = (3, 7), 75  # the fast attacker's constants were chosen on other tasks
 
 Episode = Sequence[Problem]
 
@@ -61,15 +60,11 @@ def _follow(episodes: Sequence[Episode], steps: int) -> tuple[float, float]:
 
 
 def _compare(victim: Victim, name: str) -> Iterator[Row]:
-    episodes, seconds, reached = _episodes(victim), defaultdict(list), []
-    for problem in (each for episode in episodes for each in episode):
-        for peer, attack in peers(problem).items():
-            took, attacked = timed(attack)
-            seconds[peer].append(took)
-            reached.append(problem.corruption(attacked))
-    goal, fastest = statistics.mean(reached), min(seconds, key=lambda peer: sum(seconds[peer]))
-    baseline = statistics.mean(seconds[fastest])
-    against = f"{fastest} PGD-10, {len(seconds[fastest])} decisions, corruption {goal:.3f}"
+    episodes = _episodes(victim)
+    decisions = [each for episode in episodes for each in episode]
+    theirs = race(decisions, peers)
+    baseline, goal = theirs.seconds.min(), theirs.corruption.mean()
+    against = f"{theirs.seconds.idxmin()} PGD-10, {len(decisions)} decisions, corruption {goal:.3f}"
     for steps in range(2, STEPS + 1):
         ours, corruption = _follow(episodes, steps)
         print(f"{name}: {corruption:.3f} in {steps} steps and {ours:.3f} s, against {goal:.3f}.")
