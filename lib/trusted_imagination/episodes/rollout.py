@@ -79,12 +79,14 @@ def paired(
     variants: Sequence[Mapping[str, Any]],
     /,
     *,
+    packed: Iterable[Episode] = (),
     prefer: Collection[str] = (),
     **shared: Any,
 ) -> list[pd.DataFrame]:
     """`rollout(victim, **shared | variant)` for each variant, with one platform for each start.
 
-    Where the store has a choice, the episodes named in `prefer` are taken.
+    The `packed` episodes that have these settings enter the store first. Where the store has a
+    choice, the episodes named in `prefer` are taken.
     """
     defaults = rollout.__kwdefaults__ or {}
     for name in shared:
@@ -99,6 +101,10 @@ def paired(
 
     store, count = Store(folder), 0
     designs = [design(victim, **shared | dict(variant)) for variant in variants]
+    asked = {x.model_copy(update={"code": ""}) for each in designs for x in each.trials}
+    for episode in packed:
+        if episode.trial.model_copy(update={"code": ""}) in asked:  # format 1 has other codes
+            store.add(episode)
     found: Played = {
         trial: {x.platform.key: x for x in sorted(some, key=lambda x: (x.name in prefer, x.kept))}
         for each in designs

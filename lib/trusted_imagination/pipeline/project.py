@@ -76,21 +76,21 @@ class Project(NamedTuple):
     ) -> list["pd.DataFrame"]:
         """Episodes for each of `settings`, all on one platform for each task and start.
 
-        The versioned episodes enter the working store first, so only new ones are played. Those
-        that were last saved under `name` are reported again.
+        Versioned episodes are not played again. Those that were last saved under `name` are
+        reported again.
         """
-        from trusted_imagination._runtime import workers
         from trusted_imagination.episodes.rollout import paired
+        from trusted_imagination.episodes.store import unpack
 
+        packs = {}
         for pack in sorted(self.artifacts.glob("episodes/**/*.zip")):
             try:
-                ti.import_episodes(pack, store=self.store)
+                packs[pack] = unpack(pack)
             except ValueError as error:
                 raise ValueError(f"{pack} cannot be read. `make data` restores it.") from error
-        last = self.artifacts / "episodes" / f"{name}.zip"
-        reported = {*ti.read_episodes(last).episode} if last.exists() else set()
-        with workers.kept(share=True):
-            return paired(victim, settings, prefer=reported, store=self.store, **shared)
+        reported = {each.name for each in packs.get(self.artifacts / f"episodes/{name}.zip", ())}
+        packed = [each for some in packs.values() for each in some]
+        return paired(victim, settings, packed=packed, prefer=reported, store=self.store, **shared)
 
     def save_episodes(self, episodes: "pd.DataFrame", output: str, name: str) -> None:
         """Write `output/name.csv.gz`, and the episodes themselves to `output/episodes/name.zip`."""
