@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -61,6 +62,10 @@ class Process:
         for direction in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
             self._socket.setsockopt(socket.SOL_SOCKET, direction, limit)
         self._send(function)
+
+    def warm_up(self, function: Callable[[], object]) -> None:
+        """It runs this before its first job. An error is left for that job to meet again."""
+        self._send(cloudpickle.dumps(_Function(function, at_once=True)))
 
     def start(self, job: Any) -> None:
         self._send(pickle.dumps(job), allowance=SETUP_SECONDS)
@@ -127,8 +132,8 @@ def pack(function: Any) -> bytes:
 
 
 class _Function:
-    def __init__(self, call: Any) -> None:
-        self.call = call
+    def __init__(self, call: Any, *, at_once: bool = False) -> None:
+        self.call, self.at_once = call, at_once
 
 
 def _work(descriptor: int) -> None:
@@ -138,13 +143,17 @@ def _work(descriptor: int) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     hung_up = select.poll()
     hung_up.register(descriptor, select.POLLHUP)
+    function: Any = None
     try:
         while not hung_up.poll(0):  # a driver killed before that may have left a job in the line
             message = _driver.recv()
-            if isinstance(message, _Function):
-                function = message.call
-            else:
+            if not isinstance(message, _Function):
                 _driver.send(("result", function(message)))
+            elif message.at_once:
+                with contextlib.suppress(Exception):
+                    message.call()
+            else:
+                function = message.call
     except BaseException as error:
         with contextlib.suppress(OSError):  # the driver is gone
             _driver.send_bytes(_packed(error))

@@ -1,6 +1,7 @@
 """Run jobs in worker processes, which may put questions to the driver."""
 
 import contextlib
+import functools
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
@@ -78,6 +79,13 @@ def kept(*, share: bool = False) -> Iterator[None]:
             worker.end()
 
 
+def start_early(function: Callable[[], object]) -> None:
+    """Inside `kept`: start the next job's worker now, to run `function` while we are busy."""
+    if (idle := _idle.get()) == []:
+        idle.append(_Worker())
+        idle[0].warm_up(function)
+
+
 def events(
     function: Callable[[Job], Any],
     jobs: Sequence[Job],
@@ -86,7 +94,7 @@ def events(
     group: Callable[[Job], Hashable] = lambda job: None,
     answer: Callable[[list[Any]], list[Any]] | None = None,
     timeout: float = TIMEOUT,
-    first: Callable[[Job], Any] | None = None,
+    others: Callable[[], Callable[[Job], Any]] | None = None,
 ) -> Generator[Event, None, None]:
     """Yield each result, and each note that a job `tell`s, once. A job's error is raised at once.
 
@@ -94,19 +102,20 @@ def events(
     `answer` replies to all the questions that are waiting at once, while other workers go on.
     A worker that dies, or is silent for `timeout` seconds, is replaced, and its job begun again.
     The time that it waits for an answer does not count.
-    The first worker runs `first` in place of `function`, if that is given.
+    `others` makes the function for all workers but the first, once that one is under way.
     """
     queues: dict[Hashable, deque[int]] = defaultdict(deque)
     for number, job in enumerate(jobs):
         queues[group(job)].append(number)
     attempts = Attempts("If memory ran out, lower `workers`. If it was only slow, raise `timeout`.")
-    idle, shipped = _idle.get(), pack(function)
+    idle, first = _idle.get(), pack(function)
+    rest = functools.cache(lambda: pack(others()) if others else first)
     team: list[_Worker] = []
 
     def employ(worker: _Worker, *, new: bool) -> None:
         if (index := worker.take(queues, team)) is not None:
             if new:
-                worker.prepare(pack(first) if first and worker is team[0] else shipped, timeout)
+                worker.prepare(first if worker is team[0] else rest(), timeout)
             worker.start(jobs[index])
 
     try:

@@ -86,13 +86,12 @@ class Host:
         if self.platform.simulator == "toy":
             yield from self._without_workers(trials)
             return
-        alone = self._shipped and 1 in (self._resources.workers, len(trials))
-        if alone or not self._in_workers:
-            yield from self._run(trials, None)
+        if not self._in_workers:
+            yield from self._run(trials, in_workers=False)
             return
         left, heard = dict.fromkeys(trials), Counter[Trial]()
         with contextlib.suppress(Differs):
-            for event in self._run(trials, self._parcel()):
+            for event in self._run(trials, in_workers=True):
                 heard[event.job] += event.kind == "note"
                 if event.kind == "result":
                     del left[event.job]
@@ -102,7 +101,7 @@ class Host:
                 "Workers cannot rebuild the victim, attackers or monitors as this process holds "
                 "them, so it makes every decision itself. That uses one core."
             )
-            for event in self._run(list(left), None):
+            for event in self._run(list(left), in_workers=False):
                 heard[event.job] -= event.kind == "note"
                 if event.kind != "note" or heard[event.job] < 0:
                     yield event
@@ -114,17 +113,21 @@ class Host:
         except Exception as error:  # whatever an object raises to refuse
             raise Differs from error
 
-    def _run(self, trials: Sequence[Trial], parcel: bytes | None) -> Iterator[workers.Event]:
+    def _run(self, trials: Sequence[Trial], *, in_workers: bool) -> Iterator[workers.Event]:
         protocols = {x.treatment: self._agent.protocol(x.treatment) for x in trials}
         asking = Job(protocols, loop_digest(protocols), self._watched, None)
+
+        def deciding() -> Job:
+            return dataclasses.replace(asking, parcel=self._parcel())
+
         return workers.events(
-            dataclasses.replace(asking, parcel=parcel),
+            deciding() if in_workers and not self._shipped else asking,
             trials,
             workers=self._resources.workers,
             group=lambda trial: trial.task,
             answer=self._answer,
             timeout=self._resources.timeout,
-            first=asking if self._shipped else None,
+            others=deciding if in_workers and self._shipped else None,
         )
 
     def _answer(self, requests: list[Request]) -> list[Decision]:

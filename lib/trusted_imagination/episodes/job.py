@@ -1,6 +1,7 @@
 """An episode as a worker's job. Like `play`, it needs no torch of its own."""
 
 import functools
+import importlib
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from trusted_imagination.episodes import play
 from trusted_imagination.episodes.play import Decision, Protocol, Request
 from trusted_imagination.episodes.records import Treatment, Trial
 from trusted_imagination.identity import values
+from trusted_imagination.sim import renderer
 
 
 class Differs(Exception):
@@ -21,6 +23,11 @@ def loop_digest(protocols: Mapping[Treatment, Protocol]) -> str:
     """Of the code that always runs in a worker: the loop as it is in memory, and the simulator."""
     simulator = files.code_hash(map(str, sorted((files.PACKAGE / "sim").glob("*.py"))))
     return files.digest([values.digest((play.play, [*protocols.values()])).held, simulator])
+
+
+def import_simulator() -> None:
+    renderer.describe()  # which must choose the driver before MuJoCo is imported
+    importlib.import_module("trusted_imagination.sim.scene")
 
 
 @dataclass

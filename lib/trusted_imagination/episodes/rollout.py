@@ -19,6 +19,7 @@ from trusted_imagination.conditions import Condition
 from trusted_imagination.defences import Alarm
 from trusted_imagination.episodes import recall
 from trusted_imagination.episodes.host import Host, Player, Resources
+from trusted_imagination.episodes.job import import_simulator
 from trusted_imagination.episodes.play import Request
 from trusted_imagination.episodes.records import Episode, Trial
 from trusted_imagination.episodes.store import Store
@@ -99,6 +100,8 @@ def paired(
     if load is not None and (client is None or isinstance(load, Victim) or not callable(load)):
         raise ValueError("`load` is a function that gives the victim to each worker of a `client`.")
 
+    if platform == "local" and client is None and not hasattr(victim, "toy_scenes"):
+        workers.start_early(import_simulator)
     store, count = Store(folder), 0
     designs = [design(victim, **shared | dict(variant)) for variant in variants]
     asked = {x.model_copy(update={"code": ""}) for each in designs for x in each.trials}
