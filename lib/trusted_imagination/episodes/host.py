@@ -10,7 +10,6 @@ from importlib.metadata import version
 from typing import Annotated, Any, Protocol
 
 import cloudpickle
-import torch
 from pydantic import Field
 
 from trusted_imagination._runtime import memory, provenance, workers
@@ -132,8 +131,7 @@ class Host:
 
     def _answer(self, requests: list[Request]) -> list[Decision]:
         # On one thread, as a worker would, so that the episodes are the same whoever decides.
-        threads = one_thread() if self._in_workers else contextlib.nullcontext()
-        with threads, torch.inference_mode(False):
+        with one_thread() if self._in_workers else contextlib.nullcontext():
             return self._agent.answer(requests)
 
     def _without_workers(self, trials: Sequence[Trial]) -> Iterator[workers.Event]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
@@ -75,6 +76,7 @@ def rollout(
 
 
 @workers.kept(share=True)  # the worker that names the renderer goes on to play
+@torch.inference_mode(False)  # attacks need gradients, whatever the caller has set
 def paired(
     victim: Victim,
     variants: Sequence[Mapping[str, Any]],
