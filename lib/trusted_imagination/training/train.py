@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
@@ -19,6 +20,7 @@ from trusted_imagination.victims.loading import (
     load_victim,
     save_victim,
 )
+from trusted_imagination.victims.reference import Reference
 
 MODULES = ("training/dataset.py", "training/fitting.py", "training/recipes.py")
 # Demonstrations of each task and of each reversed instruction, and copies of them in other styles.
@@ -66,7 +68,7 @@ def train(
         if steps < 1 or batch < 2:
             raise ValueError(f"`{part}` needs at least one step, and a batch of two.")
     if twin := VICTIMS[name].twin:  # its instructions keep the twin's numbers
-        known = load_victim(twin, device="cpu").instructions
+        known = cast(Reference, load_victim(twin, device="cpu")).instructions
         for text in demonstrations:
             check_choice(f"instruction of `{twin}`", text, known)
         demonstrations = {text: demonstrations.get(text, []) for text in known}
