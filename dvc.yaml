@@ -154,8 +154,8 @@ stages:
     foreach: ${trust.victims}
     do:
       cmd: ${run} notebooks/measure/trust.ipynb ${item}
-      deps: [fingerprints/notebooks/trust.json, fingerprints/victims/of-trust.json,
-             fingerprints/simulator.json]
+      deps: [fingerprints/notebooks/trust.json, "fingerprints/victims/${item}.json",
+             fingerprints/victims/of-trust.json, fingerprints/simulator.json]
       params: ["victims.${item}", seed, rollout, trust]
       outs: ["artifacts/trust/${item}.csv.gz": *kept,
              "artifacts/episodes/trust/${item}.zip": *kept]
