@@ -19,6 +19,7 @@ from tqdm import trange
 
 from trusted_imagination._runtime import files
 from trusted_imagination._runtime.graphs import graphed
+from trusted_imagination._runtime.precision import has_bfloat16
 from trusted_imagination.victims.blocks import Block
 
 # The learning rate of each round. It is constant in one, so that a step can be a CUDA graph.
@@ -36,7 +37,7 @@ class Split(NamedTuple):
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """bfloat16, where the hardware has it: it is 2 to 3 times faster on such a CPU."""
-    fast = device.type == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    fast = device.type == "cuda" or has_bfloat16()
     return torch.autocast(device.type, torch.bfloat16, enabled=fast, cache_enabled=False)
 
 
